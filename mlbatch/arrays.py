@@ -1,0 +1,73 @@
+"""Views between Arrow and NumPy. PyArrow's own conversions import pandas, which costs half a second."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def to_numpy(array: pa.Array) -> Array:
+    """The numbers or booleans of an array. What stands in a null's place is arbitrary."""
+    kind = array.type
+    data = array.buffers()[1] or b""
+    if pa.types.is_boolean(kind):
+        bits = np.unpackbits(np.frombuffer(data, np.uint8), count=array.offset + len(array), bitorder="little")
+        return bits[array.offset :].view(bool)
+    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+    start = array.offset * kind.byte_width if len(array) else 0
+    return np.frombuffer(data, f"{letter}{kind.byte_width}", len(array), start)
+
+
+def to_arrow(values: Array) -> pa.Array:
+    if values.dtype == bool:
+        kind, data = pa.bool_(), np.packbits(values, bitorder="little")
+    else:
+        kind, data = pa.from_numpy_dtype(values.dtype), np.ascontiguousarray(values)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(data)])
+
+
+def text_array(texts: Sequence[str | None]) -> pa.Array:
+    return pl.Series(texts, dtype=pl.String).to_arrow()
+
+
+def to_polars(array: pa.Array) -> pl.Series:
+    return pl.Series("", array)
+
+
+def null_mask(array: pa.Array) -> Array | None:
+    return to_numpy(array.is_null()) if array.null_count else None
+
+
+def offsets_of(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def extent(codes: Array) -> int:
+    """How many slots an array needs for these codes to index it."""
+    return int(codes.max()) + 1 if len(codes) else 0
+
+
+def is_text(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """The values themselves, out of any extension type or dictionary."""
+    array = array.storage if isinstance(array, pa.ExtensionArray) else array
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def dictionary_of(array: pa.Array) -> tuple[pa.Array, Array]:
+    """The distinct values, and each entry's index among them. Nulls take the index after the last."""
+    encoded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
+    indices = to_numpy(encoded.indices).astype(np.int32, copy=False)
+    nulls = null_mask(encoded.indices)
+    return encoded.dictionary, indices if nulls is None else np.where(nulls, np.int32(len(encoded.dictionary)), indices)

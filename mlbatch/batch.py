@@ -1,0 +1,184 @@
+"""The canonical batch that every layout becomes, and that everything after it trusts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mlbatch.arrays import Array, offsets_of
+from mlbatch.kernels import hashing, lists
+
+
+@dataclass(frozen=True)
+class Lists:
+    """One list for each row: label codes, with or without scores (or the bytes of a text id).
+
+    Scores with no codes are dense: a row holds every label in code order, or nothing.
+    """
+
+    offsets: Array
+    codes: Array | None
+    scores: Array | None = None
+
+    @classmethod
+    def empty(cls, rows: int) -> "Lists":
+        return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.int32))
+
+    @classmethod
+    def dense(cls, matrix: Array) -> "Lists":
+        rows, width = matrix.shape
+        return cls(np.arange(rows + 1) * width, None, np.ascontiguousarray(matrix).reshape(-1))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in (self.offsets, self.codes, self.scores) if part is not None)
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.offsets)
+
+    @property
+    def labels(self) -> Array:
+        """The codes, spelt out where the scores are dense."""
+        return self.places() if self.codes is None else self.codes
+
+    @property
+    def values(self) -> Array:
+        assert self.scores is not None
+        return self.scores
+
+    def places(self) -> Array:
+        """Each entry's place in its row, from 0."""
+        return np.arange(self.offsets[-1], dtype=np.int32) - self.spread(self.offsets[:-1].astype(np.int32))
+
+    def spread(self, per_row: Array) -> Array:
+        return np.repeat(per_row, self.lengths)
+
+    def row_of(self, entry: int) -> int:
+        return int(np.searchsorted(self.offsets, entry, "right")) - 1
+
+    def keep(self, mask: Array) -> "Lists":
+        """The entries that the mask marks."""
+        entries = np.flatnonzero(mask)
+        offsets = np.searchsorted(entries, self.offsets)
+        if self.codes is None:
+            codes = (entries - np.repeat(self.offsets[:-1], np.diff(offsets))).astype(np.int32)
+        else:
+            codes = self.codes[entries]
+        return Lists(offsets, codes, None if self.scores is None else self.scores[entries])
+
+    def take(self, rows: Array) -> "Lists":
+        """These rows; -1 gives an empty one."""
+        starts = self.offsets[rows]
+        offsets = offsets_of(np.maximum(self.offsets[rows + 1] - starts, 0))
+        codes, scores = (
+            None if part is None else copy_rows(part, starts, offsets) for part in (self.codes, self.scores)
+        )
+        return Lists(offsets, codes, scores)
+
+    def slice(self, start: int, stop: int) -> "Lists":
+        first, last = self.offsets[start], self.offsets[stop]
+        codes, scores = (None if part is None else part[first:last] for part in (self.codes, self.scores))
+        return Lists(self.offsets[start : stop + 1] - first, codes, scores)
+
+    @staticmethod
+    def concat(parts: Sequence["Lists"]) -> "Lists":
+        return Lists(
+            offsets_of(np.concatenate([part.lengths for part in parts])),
+            None if parts[0].codes is None else np.concatenate([part.labels for part in parts]),
+            None if parts[0].scores is None else np.concatenate([part.values for part in parts]),
+        )
+
+
+Column = Array | Lists
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows in columns. `lists` has truth, pred and score; `values` has weight, unit and each slice column's codes.
+
+    `ids` has a column for each part of the key: 64-bit integers, or bytes.
+    """
+
+    rows: int
+    lists: dict[str, Lists] = field(default_factory=dict)
+    values: dict[str, Array] = field(default_factory=dict)
+    ids: tuple[Column, ...] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in (*self.lists.values(), *self.values.values(), *self.ids))
+
+    def take(self, rows: Array) -> "Batch":
+        return Batch(
+            len(rows),
+            {name: column.take(rows) for name, column in self.lists.items()},
+            {
+                name: part.take(rows) if self.rows else np.zeros(len(rows), part.dtype)
+                for name, part in self.values.items()
+            },
+            tuple(column.take(rows) for column in self.ids),
+        )
+
+    def slice(self, start: int, stop: int) -> "Batch":
+        return Batch(
+            stop - start,
+            {name: column.slice(start, stop) for name, column in self.lists.items()},
+            {name: column[start:stop] for name, column in self.values.items()},
+            tuple(part.slice(start, stop) if isinstance(part, Lists) else part[start:stop] for part in self.ids),
+        )
+
+    def beside(self, other: "Batch") -> "Batch":
+        return Batch(self.rows, self.lists | other.lists, self.values | other.values, self.ids or other.ids)
+
+    @staticmethod
+    def concat(parts: Sequence["Batch"]) -> "Batch":
+        if len(parts) == 1:
+            return parts[0]
+        return Batch(
+            sum(part.rows for part in parts),
+            {name: Lists.concat([part.lists[name] for part in parts]) for name in parts[0].lists},
+            {name: np.concatenate([part.values[name] for part in parts]) for name in parts[0].values},
+            tuple(concat_columns(columns) for columns in zip(*(part.ids for part in parts))),
+        )
+
+
+def concat_columns(columns: Sequence[Column]) -> Column:
+    ragged = [column for column in columns if isinstance(column, Lists)]
+    return Lists.concat(ragged) if ragged else np.concatenate([np.asarray(column) for column in columns])
+
+
+def copy_rows(values: Array, starts: Array, offsets: Array) -> Array:
+    """The runs of `values` that begin at `starts`, laid out at `offsets`."""
+    out = np.empty(offsets[-1], values.dtype)
+    bits = f"u{values.itemsize}"
+    lists.copy_rows(values.view(bits), starts, offsets, out.view(bits))
+    return out
+
+
+def look_up(table: Array, indices: Array) -> Array:
+    out = np.empty(len(indices), np.int32)
+    lists.look_up(table, indices, out)
+    return out
+
+
+def order_by_group(groups: Array, count: int) -> tuple[Array, Array]:
+    """The stable order that gathers equal groups, and where each group starts in it."""
+    offsets = offsets_of(np.bincount(groups, minlength=count))
+    order = np.empty(len(groups), np.int64)
+    lists.order_by_group(groups.astype(np.int32, copy=False), offsets.copy(), order)
+    return order, offsets
+
+
+def hashed(*columns: Column) -> Array:
+    """One fixed 64-bit hash for each row of integer or byte columns."""
+    *earlier, last = columns
+    out = np.empty(len(last), np.uint64)
+    if isinstance(last, Lists):
+        hashing.hash_texts(last.offsets, last.labels, out)
+    else:
+        hashing.hash_integers(np.ascontiguousarray(last).view(np.uint64), out)
+    return hashed(hashed(*earlier) * np.uint64(3) + out) if earlier else out

@@ -1,0 +1,48 @@
+"""Compiles a kernel on its first call, for explicit signatures only."""
+
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numba
+from numba import types
+from numba.extending import register_jitable
+
+inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable(error_model="numpy")
+_compiling = threading.Lock()
+
+
+def _numba_type(spelling: str) -> Any:
+    name, bracket, rest = spelling.partition("[")
+    scalar = getattr(types, name)
+    return types.Array(scalar, rest.count(",") + 1, "C", readonly=not rest.endswith("!")) if bracket else scalar
+
+
+def kernel(arguments: str, each: tuple[str, ...] = ("",)) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`arguments` is like "int64[] T[,]! boolean": `!` marks an array that is written, and T is each of `each`.
+
+    Signatures are explicit because processes that compile different ones at once corrupt Numba's cache.
+    """
+    signatures = [tuple(_numba_type(word.replace("T", name)) for word in arguments.split()) for name in each]
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled: list[Callable[..., Any]] = []
+
+        def build(cache: bool) -> Any:
+            return numba.njit(signatures, nogil=True, cache=cache, error_model="numpy")(function)
+
+        @wraps(function)
+        def call(*values: Any) -> Any:
+            if not compiled:
+                with _compiling:
+                    if not compiled:
+                        try:
+                            compiled.append(build(cache=True))
+                        except (RuntimeError, OSError):  # Nowhere to write: a read-only install with no home.
+                            compiled.append(build(cache=False))
+            return compiled[0](*values)
+
+        return call
+
+    return decorate

@@ -1,0 +1,43 @@
+"""A fixed hash. Saved runs depend on it, so it is the same on every worker and in every release."""
+
+from numpy import uint64
+
+from mlbatch.arrays import Array
+from mlbatch.kernels.compile import inlined, kernel
+
+
+@inlined
+def _mix(value: uint64) -> uint64:
+    """SplitMix64's step: one to one, and every input bit reaches every output bit."""
+    value += uint64(0x9E3779B97F4A7C15)
+    value = (value ^ (value >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return value ^ (value >> uint64(31))
+
+
+@kernel("uint64[] uint64[]!")
+def hash_integers(values: Array, out: Array) -> None:
+    for row in range(len(values)):
+        out[row] = _mix(values[row])
+
+
+@kernel("int64[] uint8[] uint64[]!")
+def hash_texts(offsets: Array, data: Array, out: Array) -> None:
+    """FNV-1a, mixed. Text that spells a whole number hashes as that number, so that 7 and "7" agree."""
+    for row in range(len(out)):
+        start, stop = offsets[row], offsets[row + 1]
+        negative = stop - start > 1 and data[start] == 45
+        first = start + negative
+        whole = 0 < stop - first <= 20 and (data[first] != 48 or stop - start == 1)
+        number = uint64(0)
+        while whole and first < stop:
+            whole = 48 <= data[first] <= 57
+            number = number * uint64(10) + uint64(data[first]) - uint64(48)
+            first += 1
+        if not whole:
+            number = uint64(0xCBF29CE484222325)
+            for entry in range(uint64(start), uint64(stop)):
+                number = (number ^ uint64(data[entry])) * uint64(0x100000001B3)
+        elif negative:
+            number = uint64(0) - number
+        out[row] = _mix(number)

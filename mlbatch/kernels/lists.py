@@ -1,0 +1,29 @@
+"""Moving ragged arrays about. Indices are cast to unsigned, which spares Numba's test for negative ones."""
+
+from numpy import uint32, uint64
+
+from mlbatch.arrays import Array
+from mlbatch.kernels.compile import kernel
+
+
+@kernel("int32[] int32[] int32[]!")
+def look_up(table: Array, indices: Array, out: Array) -> None:
+    for entry in range(len(indices)):
+        out[entry] = table[uint32(indices[entry])]
+
+
+@kernel("int32[] int64[]! int64[]!")
+def order_by_group(groups: Array, cursors: Array, order: Array) -> None:
+    """A stable counting sort; `cursors` comes in as each group's start."""
+    for row in range(len(groups)):
+        group = uint32(groups[row])
+        order[uint64(cursors[group])] = row
+        cursors[group] += 1
+
+
+@kernel("T[] int64[] int64[] T[]!", each=("uint8", "uint32", "uint64"))
+def copy_rows(values: Array, starts: Array, out_offsets: Array, out: Array) -> None:
+    for row in range(len(starts)):
+        source, target = uint64(starts[row]), uint64(out_offsets[row])
+        for step in range(uint64(out_offsets[row + 1] - out_offsets[row])):
+            out[target + step] = values[source + step]

@@ -1,0 +1,85 @@
+"""Row ids as 64-bit integers or bytes, such that equal ids are equal on both sides."""
+
+import uuid
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from mlbatch.arrays import is_text, null_mask, plain, to_numpy, to_polars
+from mlbatch.batch import Column, Lists
+from mlbatch.layouts.faults import BadCell, Surprise, first_true
+from mlbatch.layouts.numbers import as_whole_numbers
+
+
+def id_kind(types: list[pa.DataType], as_text: bool) -> str:
+    """How one part of the key is compared, given its type in each table."""
+    types = [getattr(kind, "storage_type", kind) for kind in types if not pa.types.is_null(kind)]
+    if pa.binary(16) in types:
+        return "uuid"
+    if as_text or not all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in types):
+        return "text"
+    if pa.uint64() in types:
+        return "unsigned" if all(map(pa.types.is_unsigned_integer, types)) else "text"
+    return "integer"
+
+
+def decode_id(array: pa.Array, kind: str) -> Column:
+    """What stands for a null id is arbitrary: such rows are set aside by their mask."""
+    array = plain(array)
+    if pa.types.is_nested(array.type):
+        raise BadCell(0, f"an id must be a number, text or a UUID, not {array.type}")
+    if pa.types.is_null(array.type):
+        array = pa.nulls(len(array), pa.int64() if kind in ("integer", "unsigned") else pa.large_binary())
+    if pa.types.is_floating(array.type):
+        array = pl.Series(as_whole_numbers(to_polars(array).fill_null(0).to_arrow(), "ids")).to_arrow()
+    if kind in ("integer", "unsigned"):
+        if not pa.types.is_integer(array.type) or (array.type == pa.uint64()) != (
+            kind == "unsigned" and array.type.bit_width == 64
+        ):
+            raise Surprise("text ids")
+        return to_numpy(array).astype(np.int64, copy=False)
+    if kind == "uuid" and array.type in (pa.string(), pa.large_string(), pa.string_view()):
+        decoded = to_polars(array).str.replace_all("-", "", literal=True).str.decode("hex", strict=False)
+        if decoded.null_count() > array.null_count:
+            row = first_true(decoded.is_null().to_numpy() & to_numpy(array.is_valid()))
+            raise BadCell(row, f"the id {array[row].as_py()!r} is no UUID, though the other table's ids are")
+        array = decoded.to_arrow()
+    return as_bytes(array)
+
+
+def as_bytes(array: pa.Array) -> Lists:
+    array = plain(array)
+    if not is_text(array.type) and not pa.types.is_fixed_size_binary(array.type):
+        array = array.cast(pa.large_string())
+    array = array.cast(pa.large_binary())
+    if not len(array):
+        return Lists(np.zeros(1, np.int64), np.empty(0, np.uint8))
+    _, offsets, data = array.buffers()
+    ends = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
+    return Lists(ends - ends[0], np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]])
+
+
+def null_ids(arrays: list[pa.Array]) -> np.ndarray | None:
+    masks = [mask for array in arrays if (mask := null_mask(plain(array))) is not None]
+    return np.logical_or.reduce(masks) if masks else None
+
+
+def id_array(column: Column) -> pa.Array:
+    if isinstance(column, Lists):
+        return pa.Array.from_buffers(
+            pa.large_binary(), len(column), [None, *map(pa.py_buffer, (column.offsets, column.labels))]
+        )
+    return pa.Array.from_buffers(pa.int64(), len(column), [None, pa.py_buffer(np.ascontiguousarray(column))])
+
+
+def id_text(columns: tuple[Column, ...], kinds: tuple[str, ...], row: int) -> str:
+    """For messages."""
+
+    def part(column: Column, kind: str) -> str:
+        if not isinstance(column, Lists):
+            return str(int(column[row]) % 2**64 if kind == "unsigned" else column[row])
+        data = column.slice(row, row + 1).labels.tobytes()
+        return str(uuid.UUID(bytes=data)) if kind == "uuid" and len(data) == 16 else data.decode(errors="replace")
+
+    return ", ".join(map(part, columns, kinds))

@@ -1,0 +1,246 @@
+"""Decides, from a sample, how a column is to be read."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from mlbatch.arrays import Array, is_text, offsets_of, plain, to_polars
+from mlbatch.errors import DataError
+from mlbatch.layouts.cells import Cells, read_style
+from mlbatch.layouts.codes import DIRECT_IDS, WHOLE_NUMBER
+from mlbatch.layouts.columns import Selection
+from mlbatch.layouts.entries import Entries, entries_of, is_list, parallel, stacked
+from mlbatch.layouts.faults import Surprise
+from mlbatch.layouts.numbers import as_numbers, parsed_loosely
+from mlbatch.layouts.sample import Sample, sample_of
+from mlbatch.sources.table import Chunk
+
+
+@dataclass(frozen=True)
+class Reading:
+    role: str  # truth, pred or score
+    layout: str  # set, multihot or wide; for scores: sparse, dense or wide
+    columns: tuple[str, ...]
+    label_kind: str | None = None  # ids or names; None where the sample holds no label
+    labels: tuple[str, ...] = ()  # Of a wide table, column by column.
+    width: int | None = None
+    cells: Cells | None = None
+    partner: str | None = None  # The column with the scores' labels, or a long table's relevance.
+    partner_cells: Cells | None = None
+    long: bool = False
+    scalar: bool = False  # Whether each row has one label, as in a long table.
+    score_type: str = "float64"
+    as_told: bool = False  # Whether an option or the format set the layout, so that no row can contradict it.
+    from_text: bool = False
+    large_ids: bool = False
+    complete: bool = False  # Whether every sampled row scores the same labels.
+
+    @property
+    def label_column(self) -> str:
+        return self.partner if self.role == "score" and self.partner else self.columns[0]
+
+    @property
+    def all_columns(self) -> tuple[str, ...]:
+        return (*self.columns, self.partner) if self.partner else self.columns
+
+    def entries(self, chunk: Chunk) -> Entries:
+        if self.role != "score" or not self.partner:
+            return entries_of(chunk.column(self.columns[0]), self.cells, self.role != "score")
+        numbers = entries_of(chunk.column(self.columns[0]), self.cells, repeating=False)
+        return parallel(entries_of(chunk.column(self.partner), self.partner_cells), numbers)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known beside the sample."""
+
+    layout: str | None
+    separator: str | None
+    ignored: tuple[str, ...]
+    declared_size: int | None
+    declared_names: frozenset[str]  # Empty where they are all numbers.
+    facts: frozenset[str]
+
+
+def is_scalar(sample: Sample, column: str) -> bool:
+    """Whether a row has one value here, not a list in any form."""
+    arrays = [array for array in sample.arrays(column) if array.null_count < len(array)]
+    if any(pa.types.is_nested(getattr(array.type, "storage_type", array.type)) for array in arrays):
+        return False
+    return not _texts(sample, column).str.contains(r"^\s*[\[{]|[;|]|,.*,|\S\s+\S").any()
+
+
+def _texts(sample: Sample, column: str) -> pl.Series:
+    texts = [to_polars(array.cast(pa.large_string())) for array in sample.arrays(column) if is_text(array.type)]
+    return pl.concat(texts) if texts else pl.Series([], dtype=pl.String)
+
+
+def _style(sample: Sample, column: str, evidence: Evidence, one_label: bool = False) -> Cells:
+    if one_label and evidence.separator is None:
+        return Cells(column)
+    return read_style(column, _texts(sample, column), evidence.separator, evidence.facts)
+
+
+def read_wide(role: str, selection: Selection, sample: Sample) -> tuple[Reading, list[str]]:
+    """The reading, and the text columns that a pattern passed over."""
+    skipped = [name for name in selection.columns if selection.pattern and not _holds_numbers(sample, name)]
+    texts = set(skipped)
+    kept = sorted((label, name) for label, name in zip(selection.labels, selection.columns) if name not in texts)
+    if not kept:
+        raise DataError(f"--{role} {selection.pattern!r} matches only text columns in {sample.table.name}.")
+    labels, columns = zip(*kept)
+    score_type = _score_type([stacked([sample.chunks[0].column(name)[:0] for name in columns])])
+    return Reading(
+        role, "wide", columns, labels=labels, width=len(labels), score_type=score_type, complete=True
+    ), skipped
+
+
+def _holds_numbers(sample: Sample, column: str) -> bool:
+    kind = sample.chunks[0].column(column).type
+    if not is_text(kind):
+        return not pa.types.is_nested(kind) and not pa.types.is_temporal(kind) and not hasattr(kind, "storage_type")
+    texts = _texts(sample, column).drop_nulls().head(200)
+    return 2 * parsed_loosely(texts).null_count() <= len(texts)
+
+
+def _score_type(arrays: list[pa.Array]) -> str:
+    floats = [kind for array in arrays if pa.types.is_floating(kind := plain(array).type)]
+    return f"float{floats[0].bit_width}" if floats else "float64"
+
+
+def read_sets(role: str, column: str, sample: Sample, evidence: Evidence, long: bool) -> Reading:
+    scalar = is_scalar(sample, column)
+    cells = _style(sample, column, evidence, one_label=long)
+    reading = Reading(
+        role, "set", (column,), cells=cells, long=long, scalar=scalar, as_told=evidence.layout is not None
+    )
+    parts = _entries(sample, reading)
+    if width := next((part.width for part in parts if part.width), None):
+        return replace(reading, layout="multihot", width=width)
+    reading = _with_label_kind(reading, parts, evidence)
+    if any(part.paired is not None for part in parts) or long or evidence.layout == "set":
+        return reading
+    lengths = np.concatenate([part.lengths for part in parts])
+    lengths = lengths[lengths > 0]
+    items = _item_texts(parts)
+    width = Counter(lengths.tolist()).most_common(1)[0][0] if len(lengths) else None
+    booleans = len(items) > 0 and items.str.to_lowercase().is_in(["true", "false"]).all()
+    if evidence.layout == "multihot" or (booleans and (cells.bracketed or not reading.from_text)):
+        return replace(reading, layout="multihot", width=width)
+    if not len(items) or (not booleans and reading.label_kind != "ids"):
+        return reading
+    values = parsed_loosely(items).fill_null(2).to_numpy()
+    binary, padded = bool(np.isin(values, (0, 1, -1)).all()), "-1" in evidence.ignored and bool((values == -1).any())
+    if looks_multihot(offsets_of(lengths), values) and not padded:
+        return replace(reading, layout="multihot", width=width)
+    fits = (
+        (lengths == width).all()
+        and evidence.declared_size in (None, width)
+        and (width != 1 or evidence.declared_size == 1)
+    )
+    if not (binary and fits):
+        return reading
+    if not sample.thorough:
+        return read_sets(role, column, sample_of(sample.table, [column], [column], thorough=True), evidence, long)
+    raise DataError(
+        f"{sample.table.name}, column {column!r}: lists like {values[:width].astype(int).tolist()} may be label ids "
+        f"or multi-hot vectors. Give --{role}-layout set, or --{role}-layout multihot."
+    )
+
+
+def looks_multihot(offsets: Array, values: Array) -> bool:
+    """Whether most lists have three or more entries, all 0, 1 or -1."""
+    others = offsets_of((values != 0) & (np.abs(values) != 1))[offsets]
+    lengths = np.diff(offsets)
+    return bool(2 * np.count_nonzero((lengths >= 3) & (np.diff(others) == 0)) > np.count_nonzero(lengths))
+
+
+def _entries(sample: Sample, reading: Reading) -> list[Entries]:
+    try:
+        return sample.each(reading.columns[0], reading.entries)
+    except Surprise as surprise:  # The sample is all that the style was read from, so this cannot recur.
+        raise DataError(f"Cannot tell how column {reading.columns[0]!r} lists labels. Give --separator.") from surprise
+
+
+def _item_texts(parts: list[Entries]) -> pl.Series:
+    texts = [to_polars(plain(part.items).cast(pa.large_string())) for part in parts if len(part.items)]
+    return pl.concat(texts) if texts else pl.Series([], dtype=pl.String)
+
+
+def _with_label_kind(reading: Reading, parts: list[Entries], evidence: Evidence) -> Reading:
+    items = _item_texts(parts).unique()
+    items = items.filter(~items.is_in(evidence.ignored))
+    from_text = any(is_text(part.items.type) for part in parts)
+    if f"names:{reading.label_column}" in evidence.facts:
+        return replace(reading, label_kind="names", from_text=True)
+    if not len(items):
+        return reading
+    if from_text:
+        # In brackets, unquoted decimals are numbers in the wrong place, not names.
+        if reading.cells and reading.cells.bracketed and items.str.contains(r"^-?\d*\.\d+(e-?\d+)?$|^[01]$").all():
+            from_text = items.str.contains(WHOLE_NUMBER).all()
+            if not from_text and len(items) > 2 and reading.role != "score":
+                raise DataError(
+                    f"Column {reading.columns[0]!r} holds lists of fractions. If they are scores, give --score."
+                )
+        if not items.str.contains(WHOLE_NUMBER).all() or not evidence.declared_names.isdisjoint(items):
+            return replace(reading, label_kind="names", from_text=True)
+    large = items.cast(pl.Float64, strict=False).fill_null(0).to_numpy().max() >= DIRECT_IDS
+    return replace(reading, label_kind="ids", from_text=from_text, large_ids=bool(large))
+
+
+def read_scores(column: str, partner: str | None, sample: Sample, evidence: Evidence) -> Reading:
+    long = partner is not None and is_scalar(sample, column) and evidence.layout != "set"
+    texts = _texts(sample, column)
+    spaced = evidence.separator is None and not texts.str.contains(r"[\[,;|]").any()
+    cells = (
+        None
+        if is_scalar(sample, column)
+        else read_style(column, texts, " " if spaced else evidence.separator, frozenset())
+    )
+    reading = Reading("score", "sparse", (column,), cells=cells, partner=partner, long=long)
+    if partner:
+        reading = replace(reading, partner_cells=_style(sample, partner, evidence, one_label=long))
+    parts = _entries(sample, reading)
+    reading = replace(
+        reading, score_type=_score_type([part.items if part.paired is None else part.paired for part in parts])
+    )
+    lengths = np.concatenate([part.lengths if part.nulls is None else part.lengths[~part.nulls] for part in parts])
+    if width := next((part.width for part in parts if part.width), None):
+        return replace(reading, layout="dense", width=width, complete=True)
+    if any(part.paired is not None for part in parts) or not lengths.any():
+        complete = not long and lengths.any() and (lengths == _item_texts(parts).n_unique()).all()
+        return replace(_with_label_kind(reading, parts, evidence), complete=bool(complete))
+    width = Counter(lengths[lengths > 0].tolist()).most_common(1)[0][0]
+    return replace(reading, layout="dense", width=width, complete=True)
+
+
+def descends_beside(
+    reading: Reading, sample: Sample, selections: dict[str, Selection], layout: str | None
+) -> str | None:
+    """A list column that these supposedly dense scores may be the top-k scores of."""
+    if reading.layout != "dense" or layout == "multihot":
+        return None
+    taken = {name for role, selection in selections.items() if role != "pred" for name in selection.columns}
+    for part in _entries(sample, reading):
+        if part.paired is not None:
+            return None
+        numbers = parsed_loosely(to_polars(plain(part.items)).cast(pl.String)) if is_text(part.items.type) else None
+        scores = as_numbers(part.items) if numbers is None else numbers.to_numpy()
+        rising = scores[1:] > scores[:-1]
+        rising[part.offsets[(part.offsets > 0) & (part.offsets <= len(rising))] - 1] = False
+        if rising.any():
+            return None
+    for field in sample.table.description.schema:
+        if field.name not in taken and (is_list(field.type) or is_text(field.type)) and (reading.width or 0) > 1:
+            pair = sample_of(sample.table, [reading.columns[0], field.name], [field.name])
+            try:
+                style = read_style(field.name, _texts(pair, field.name), None, frozenset())
+                if len(_entries(pair, replace(reading, partner=field.name, partner_cells=style))) == len(pair.chunks):
+                    return str(field.name)
+            except DataError:
+                continue
+    return None

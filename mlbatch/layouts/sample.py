@@ -1,0 +1,74 @@
+"""The first rows of a few files, from which the run's reading of each column is decided."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import pyarrow as pa
+
+from mlbatch.errors import DataError
+from mlbatch.layouts.faults import BadCell
+from mlbatch.sources.table import Chunk, Partition, Table, Wanted, read_chunks
+
+_FILES, _ROWS = 4, 1024
+_MORE_FILES, _MORE_ROWS = 256, 200_000
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Sample:
+    table: Table
+    wanted: Wanted
+    thorough: bool = False
+
+    @cached_property
+    def chunks(self) -> list[Chunk]:
+        files = self.table.files
+        count = min(len(files), _MORE_FILES if self.thorough else _FILES if len(self.wanted.names) < 200 else 1)
+        spread = [files[round(step * (len(files) - 1) / max(count - 1, 1))] for step in range(count)]
+        chunks: list[Chunk] = []
+        for number, file in enumerate([*spread, *files]):
+            if number >= count and chunks:  # Past the chosen files only if all of them were empty.
+                break
+            rows = 0
+            for chunk in read_chunks(self.table.format, Partition(file), self.wanted):
+                chunks.append(chunk)
+                rows += chunk.rows
+                if rows >= (_MORE_ROWS // count if self.thorough else _ROWS):
+                    break
+        return chunks
+
+    def arrays(self, column: str) -> list[pa.Array]:
+        return [chunk.column(column) for chunk in self.chunks]
+
+    def types(self, column: str) -> list[pa.DataType]:
+        return [array.type for array in self.arrays(column)]
+
+    def each(self, column: str, read: Callable[[Chunk], T]) -> list[T]:
+        """Reads every chunk that can be read. The run refuses the others, unless --where drops their bad rows."""
+        results, faults = [], []
+        for chunk in self.chunks:
+            try:
+                results.append(read(chunk))
+            except BadCell as fault:
+                faults.append(located(fault, chunk, column))
+        if faults and not results:
+            raise faults[0]
+        return results
+
+    def joined(self, column: str) -> pa.Array:
+        arrays = [array for array in self.arrays(column) if array.null_count < len(array)] or self.arrays(column)
+        return pa.concat_arrays([array for array in arrays if array.type == arrays[0].type])
+
+
+def sample_of(table: Table, columns: Iterable[str], cells: Iterable[str] = (), thorough: bool = False) -> Sample:
+    stored = [name for name in dict.fromkeys(columns) if name not in table.keys] or table.description.schema.names[:1]
+    return Sample(table, Wanted(tuple(stored), cells=frozenset(cells), most_rows=_ROWS), thorough)
+
+
+def located(fault: BadCell, chunk: Chunk, column: str, row: int | None = None) -> DataError:
+    file = chunk.partition.file
+    number = file.first_row + chunk.start + (fault.index if row is None else row) + 1
+    ending = "" if fault.problem.endswith("?") else "."
+    return DataError(f"{file.name}, column {fault.column or column!r}, row {number}: {fault.problem}{ending}")

@@ -1,0 +1,202 @@
+"""The settings of a run. Each is declared once, and serves as flag, variable, config key and keyword."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from mlbatch.errors import UsageError, suggestion
+
+INPUT_FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl", "npy", "libsvm", "trec", "delta")
+OUTPUT_FORMATS = ("table", "json", "markdown", "csv", "html", "prometheus")
+NOT_FOR_TUNING = (
+    *("pred", "ranked", "thresholds", "top_k", "propensities", "train_rows", "propensity_a", "propensity_b"),
+    *("metric", "by", "per_label", "confusions", "ci", "ci_level", "ci_unit", "gate", "baseline", "output"),
+)
+_LAYOUTS = ("set", "multihot", "long")
+_POLICIES = ("error", "empty", "skip")
+_ZERO_RULES = ("0", "1", "skip")
+_LEAST_MEMORY = 512 * 10**6
+
+Parser = Callable[[Any], Any]
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike | int) or isinstance(value, bool):
+        raise ValueError("expected text")
+    return str(value)
+
+
+def texts(value: Any) -> tuple[str, ...]:
+    many = isinstance(value, Iterable) and not isinstance(value, str)
+    return tuple(map(text, value)) if many else (text(value),)
+
+
+def words(value: Any) -> tuple[str, ...]:
+    return tuple(word.strip() for item in texts(value) for word in item.split(",") if word.strip())
+
+
+def switch(value: Any) -> bool:
+    spelling = str(value).lower()
+    if spelling not in ("true", "1", "yes", "false", "0", "no"):
+        raise ValueError("expected true or false")
+    return spelling in ("true", "1", "yes")
+
+
+def number(low: float = -math.inf, high: float = math.inf) -> Parser:
+    def parse(value: Any) -> float:
+        if isinstance(value, bool) or not low < float(value) < high:
+            raise ValueError(f"expected a number between {low:g} and {high:g}")
+        return float(value)
+
+    return parse
+
+
+def whole(low: int, high: int) -> Parser:
+    def parse(value: Any) -> int:
+        if not re.fullmatch(r"\d{1,19}", str(value)) or not low <= int(value) <= high:
+            raise ValueError(f"expected a whole number from {low:,} to {high:,}")
+        return int(value)
+
+    return parse
+
+
+def choice(options: tuple[str, ...]) -> Parser:
+    def parse(value: Any) -> str:
+        spelling = str(value).lower().removesuffix(".0")
+        if spelling not in options:
+            raise ValueError(f"expected one of {', '.join(options)}")
+        return spelling
+
+    return parse
+
+
+def memory_size(value: Any) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", str(value).lower())
+    if not match:
+        raise ValueError("expected a size such as 1GB or 800MiB")
+    size = int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+    if size < _LEAST_MEMORY:
+        raise ValueError("the least is 512MB, since the libraries alone take about half of that")
+    return size
+
+
+def path_or_object(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def option(parse: Parser, metavar: str, help: str, default: Any = None, short: str = "") -> Any:
+    return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": help, "short": short})
+
+
+def one_of(options: tuple[str, ...], help: str, default: str | None = None) -> Any:
+    return option(choice(options), "|".join(options) if len(options) < 4 else "NAME", help, default)
+
+
+def flag(help: str) -> Any:
+    return option(switch, "", help, False)
+
+
+@dataclass(frozen=True)
+class Settings:
+    truth: tuple[str, ...] = option(texts, "COL", "True labels: a column, a list, or 'true_*'.", ())
+    pred: tuple[str, ...] = option(texts, "COL", "Predicted labels; 'none' to use none.", ())
+    score: tuple[str, ...] = option(texts, "COL", "Scores; 'none' to use none.", ())
+    score_labels: str | None = option(text, "COL", "The labels that the scores belong to.")
+    ranked: bool = flag("The order of the predicted lists is a ranking.")
+    truth_layout: str | None = one_of(_LAYOUTS, "Where the data leaves it open.")
+    pred_layout: str | None = one_of(_LAYOUTS, "Where the data leaves it open.")
+    separator: str | None = option(text, "S", "Between labels in a text cell; 'none' for one label.")
+    relevance: str | None = option(text, "COL", "In a long truth table, only rows above 0 are true.")
+    weight: str | None = option(text, "COL", "Row weights.")
+
+    input_format: str | None = one_of(INPUT_FORMATS, f"{', '.join(INPUT_FORMATS)}. Default: by ending.")
+    truth_format: str | None = one_of(INPUT_FORMATS, "The labels' format, where it differs.")
+    pred_columns: tuple[str, ...] = option(words, "A,B", "Column names for a file with no header.", ())
+    truth_columns: tuple[str, ...] = option(words, "A,B", "The same for the labels' file.", ())
+    encoding: str = option(text, "NAME", "Text encoding of CSV and TSV files.", "utf-8")
+    where: str | None = option(text, "SQL", "Keep the rows that match.")
+
+    vocabulary: Any = option(path_or_object, "FILE", "The declared labels, one a line, in order.")
+    num_labels: int | None = option(whole(1, 50_000_000), "N", "Declare the ids 0 to N-1.")
+    ignore_label: tuple[str, ...] = option(texts, "L", "Drop this label from both sides.", ())
+    nulls: str = one_of(_POLICIES, "A null in place of a row's labels.", "error")
+
+    id: tuple[str, ...] = option(words, "COL", "A row's key; A=B where the tables name it apart.", ())
+    by_position: bool = flag("Pair two tables row by row.")
+    missing_pred: str = one_of(_POLICIES, "An id that only the labels have.", "error")
+    missing_truth: str = one_of(_POLICIES, "An id that only the predictions have.", "error")
+    duplicates: str = one_of(("error", "first"), "A repeated id.", "error")
+
+    threshold: float | None = option(number(), "X", "Predict scores >= X. Default: 0.5.")
+    thresholds: Any = option(path_or_object, "FILE", "JSON object of label to threshold.")
+    top_k: int | None = option(whole(1, 100_000), "K", "Predict each row's K best labels.")
+    strict_threshold: bool = flag("Use > in place of >=.")
+    logits: bool = flag("Scores are logits; thresholds are probabilities.")
+    raw_scores: bool = flag("Scores and thresholds have their own scale.")
+    propensities: Any = option(path_or_object, "FILE", "Training counts (label, count) for psp@k.")
+    train_rows: int | None = option(whole(3, 2**62), "N", "Rows in the training set.")
+    propensity_a: float = option(number(0), "A", "The propensity model's A.", 0.55)
+    propensity_b: float = option(number(0), "B", "The propensity model's B.", 1.5)
+
+    metric: tuple[str, ...] = option(words, "NAME", "A metric, 'chou' or 'all'. Repeatable.", (), "-m")
+    zero_division: str = one_of(_ZERO_RULES, "The value of 0/0.", "0")
+    both_empty: str | None = one_of(_ZERO_RULES, "0/0 with nothing true and nothing predicted.")
+    by: tuple[str, ...] = option(texts, "COL[,COL]", "Slice by a column or a cross. Repeatable.", ())
+    per_label: bool = flag("Give the per-label table and the long tail too.")
+    confusions: int | None = option(whole(1, 100_000), "N", "The N commonest missed/wrong pairs.")
+    ci: bool = flag("Confidence intervals.")
+    ci_level: float = option(number(0, 1), "P", "Their level.", 0.95)
+    ci_unit: str | None = option(text, "COL", "Rows with the same value depend on each other.")
+
+    gate: tuple[str, ...] = option(texts, "EXPR", "Exit 3 unless, say, 'f1_macro>=0.8'. Repeatable.", ())
+    baseline: Any = option(path_or_object, "RUN", "The saved run that delta(...) compares with.")
+    output: str | None = option(text, "FOLDER", "Save the run.", None, "-o")
+    cache: str | None = option(text, "FOLDER", "Keep each file's statistics for reruns.")
+    workers: int | None = option(whole(1, 4096), "N", "Threads. Default: the usable cores.")
+    memory_limit: int | None = option(memory_size, "SIZE", "Budget for a process's buffers and spills.")
+    scratch: str | None = option(text, "FOLDER", "Where spills go. Default: the temporary folder.")
+    scheduler: Any = option(path_or_object, "ADDRESS", "A Dask scheduler's address or file.")
+    scheduler_timeout: float = option(number(0), "SECONDS", "Wait for a scheduler or workers.", 30.0)
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> "Settings":
+        parsers = {item.name: item.metadata["parse"] for item in fields(cls)}
+        values = {}
+        for name, value in options.items():
+            if name not in parsers:
+                raise UsageError(f"Unknown option {name!r}.{suggestion(name, parsers)}")
+            if value is not None:
+                values[name] = parsed(name, parsers[name], value)
+        return cls(**values)
+
+    def __post_init__(self) -> None:
+        for first, second in (("logits", "raw_scores"), ("id", "by_position"), ("vocabulary", "num_labels")):
+            if self._given(first) and self._given(second):
+                raise UsageError(f"{flag_name(first)} and {flag_name(second)} exclude each other.")
+        for name, needed in (("propensities", "train_rows"), ("ci_unit", "ci")):
+            if self._given(name) and not self._given(needed):
+                raise UsageError(f"{flag_name(name)} needs {flag_name(needed)}.")
+        if self.separator == "":
+            raise UsageError("--separator is empty. Give a character, or 'none' for one label a cell.")
+
+    def _given(self, name: str) -> bool:
+        value = getattr(self, name)
+        return value is not None and value is not False and not (isinstance(value, tuple) and not value)
+
+    @property
+    def sets_threshold(self) -> bool:
+        return self.threshold is not None or self.thresholds is not None
+
+
+def parsed(name: str, parse: Parser, value: Any) -> Any:
+    try:
+        return parse(value)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"Bad value {value!r} for {flag_name(name)}: {error}.") from None
+
+
+def flag_name(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,147 @@
+"""Objects in memory: matrices, lists of label sets, and Polars, pandas, Arrow and Dask frames."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from mlbatch.arrays import to_arrow
+from mlbatch.errors import DataError, UsageError
+from mlbatch.settings import Settings
+from mlbatch.sources.formats.arrow import sliced
+from mlbatch.sources.formats.matrices import check_matrix, describe_matrix, matrix_column
+from mlbatch.sources.formats.parquet import describe_schema
+from mlbatch.sources.table import CHUNK_CELLS, Description, File, Format, Partition, Table, Wanted
+
+_PIECE_BYTES = 1 << 23
+
+
+@dataclass(frozen=True)
+class _Piece:
+    batch: pa.RecordBatch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Piece, (pa.concat_batches([self.batch]),)  # A pickled slice would ship its whole buffer.
+
+
+@dataclass(frozen=True)
+class MemoryFormat(Format):
+    description: Description = field(repr=False)
+
+    def describe(self, file: File) -> Description:
+        return self.description
+
+    def blocks(self, file: File) -> list[int] | None:
+        if not isinstance(file.data, _Piece):
+            return None
+        return [file.data.batch.num_rows]
+
+    def read(self, partition: Partition, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        data = partition.file.data
+        if isinstance(data, _Piece):
+            batches = [data.batch[partition.start : partition.stop]]
+        else:
+            batches = _from_pandas(data.compute(scheduler=_scheduler_for(data))).to_batches()
+        for batch in batches:
+            yield from sliced(batch.select(wanted.find(batch.schema, partition.file)), wanted)
+
+
+def table_in_memory(source: Any, is_truth: bool, settings: Settings) -> Table:
+    name = "the labels" if is_truth else "the predictions"
+    if hasattr(source, "to_delayed") and hasattr(source, "columns"):
+        parts = source.to_delayed()
+        files = [File(f"{name} (partition {index})", _PIECE_BYTES, data=part) for index, part in enumerate(parts)]
+        first = _from_pandas(parts[0].compute(scheduler=_scheduler_for(parts[0])))
+        return Table(name, MemoryFormat(Description(first.schema)), tuple(files))
+    try:
+        table, description = _convert(source, name, is_truth, bool(settings.score) or settings.sets_threshold)
+    except (pa.ArrowException, OverflowError) as error:
+        raise DataError(f"Cannot read {name}: {error}. Each row must hold labels of one type.") from None
+    rows = max(1, _PIECE_BYTES * table.num_rows // max(table.nbytes, 1))
+    files, first_row = [], 0
+    for batch in table.to_batches(rows):
+        files.append(File(name, batch.nbytes, data=_Piece(batch), first_row=first_row))
+        first_row += batch.num_rows
+    nothing = File(
+        name,
+        0,
+        data=_Piece(pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in table.schema], table.column_names)),
+    )
+    return Table(name, MemoryFormat(description), tuple(files or [nothing]))
+
+
+def _scheduler_for(part: Any) -> str | None:
+    """A partition is computed inside the task that reads it, unless it is already held by a cluster."""
+    return None if any(type(task).__name__ == "Future" for task in part.dask.values()) else "sync"
+
+
+def _convert(source: Any, name: str, is_truth: bool, wants_scores: bool) -> tuple[pa.Table, Description]:
+    if isinstance(source, pl.LazyFrame):
+        source = source.collect()
+    if isinstance(source, pl.DataFrame):
+        source = source.select(pl.exclude(pl.Object)).to_arrow()
+    elif hasattr(source, "iloc") and hasattr(source, "columns"):
+        source = _from_pandas(source)
+    if isinstance(source, pa.Table | pa.RecordBatch | pa.RecordBatchReader | Mapping):
+        table = pa.table(source)
+        return table, describe_schema(table.schema)
+    if hasattr(source, "tocsr"):
+        return _from_sparse(source, name, is_truth, wants_scores)
+    if getattr(source, "ndim", 1) != 1 or getattr(getattr(source, "dtype", None), "kind", "O") in "biuf":
+        matrix = np.asarray(source)
+        check_matrix(matrix.shape, matrix.dtype, name)
+        description = describe_matrix(matrix[: 1 + CHUNK_CELLS // matrix.shape[1]], is_truth, wants_scores)
+        return pa.table([matrix_column(matrix)], description.schema.names), description
+    if not isinstance(source, Sequence | np.ndarray | pl.Series | pa.Array | pa.ChunkedArray) and not hasattr(
+        source, "iloc"
+    ):
+        raise UsageError(
+            f"Cannot read {name} from a {type(source).__name__}. Pass a path, a frame, a matrix or a list."
+        )
+    return _from_rows(source, is_truth, wants_scores)
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    columns, names = [], []
+    for name, column in (frame.reset_index(named) if named else frame).items():
+        with suppress(pa.ArrowException, OverflowError):  # Such a column is then unknown, if an option names it.
+            columns.append(pa.array(column))
+            names.append(str(name))
+    return pa.table(columns, names)
+
+
+def _from_rows(rows: Any, is_truth: bool, wants_scores: bool) -> tuple[pa.Table, Description]:
+    first = next((row for row in rows if row is not None and row != []), None) if isinstance(rows, list) else None
+    if isinstance(first, Mapping):
+        rows = [None if row is None else [{"label": key, "score": value} for key, value in row.items()] for row in rows]
+    column = rows.to_arrow() if isinstance(rows, pl.Series) else rows
+    column = column if isinstance(column, pa.Array | pa.ChunkedArray) else pa.array(column)
+    inner = getattr(column.type, "value_type", column.type)
+    is_scores = wants_scores or pa.types.is_struct(inner) or pa.types.is_map(column.type) or pa.types.is_floating(inner)
+    role = "truth" if is_truth else "score" if is_scores else "pred"
+    implied: dict[str, Any] = {role: (role,), "by_position": True}
+    if isinstance(first, set | frozenset):
+        implied[f"{role}_layout"] = "set"
+    table = pa.table({role: column})
+    return table, Description(table.schema, implied)
+
+
+def _from_sparse(source: Any, name: str, is_truth: bool, wants_scores: bool) -> tuple[pa.Table, Description]:
+    check_matrix(source.shape, source.dtype, name)
+    matrix = source.tocsr()
+    binary = bool(((matrix.data == 1) | (matrix.data == 0)).all())
+    if not matrix.has_canonical_format and not binary:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    role = "truth" if is_truth else "score" if wants_scores or not binary else "pred"
+    entries = to_arrow(matrix.indices)
+    if role == "score" or not matrix.data.all() or not binary:
+        entries = pa.StructArray.from_arrays([entries, to_arrow(matrix.data)], ["label", "score"])
+    table = pa.table({role: pa.LargeListArray.from_arrays(to_arrow(matrix.indptr.astype(np.int64)), entries)})
+    implied = {role: (role,), "by_position": True, f"{role}_layout": "set", "num_labels": matrix.shape[1]}
+    return table, Description(table.schema, implied)

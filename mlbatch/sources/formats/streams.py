@@ -1,0 +1,63 @@
+"""Files read from start to end, gzipped or not."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import polars as pl
+import pyarrow as pa
+
+from mlbatch.errors import DataError, UsageError, quoted
+from mlbatch.sources.table import File
+
+_BLOCK = 1 << 22
+_LONGEST_LINE = 1 << 27
+
+
+def is_gzipped(file: File) -> bool:
+    return file.place.name.lower().endswith(".gz")
+
+
+def open_bytes(file: File) -> pa.NativeFile:
+    return file.place.system.open_input_stream(file.place.path, compression="gzip" if is_gzipped(file) else None)
+
+
+@contextmanager
+def open_text(file: File, encoding: str) -> Iterator[io.TextIOWrapper]:
+    try:
+        name = codecs.lookup(encoding).name
+    except LookupError:
+        raise UsageError(f"--encoding {encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from None
+    with open_bytes(file) as source:
+        yield io.TextIOWrapper(source, "utf-8-sig" if name == "utf-8" else name)
+
+
+def line_blocks(file: File, encoding: str, size: int = _BLOCK) -> Iterator[bytes]:
+    """A few megabytes of whole lines at a time, as UTF-8 with plain line ends."""
+    with open_text(file, encoding) as text:
+        while block := text.read(size):
+            rest = "" if block.endswith("\n") else text.readline(_LONGEST_LINE)
+            if len(rest) == _LONGEST_LINE:
+                raise DataError(f"{file.name} has a line of over {_LONGEST_LINE >> 20} MiB. Check --input-format.")
+            yield (block + rest).encode()
+
+
+def numbered_lines(file: File, encoding: str, size: int = _BLOCK) -> Iterator[pl.DataFrame]:
+    """Blocks of (number, line), numbered from 1."""
+    number = 1
+    for block in line_blocks(file, encoding, size):
+        lines = pl.read_lines(block).with_row_index("number", number)
+        number += len(lines)
+        yield lines
+
+
+def refuse_lines(lines: pl.DataFrame, file: File, expected: str) -> None:
+    if len(lines):
+        raise DataError(
+            f"{file.name}, line {lines['number'][0]}: found {quoted(lines['line'][0])}; expected {expected}."
+        )
+
+
+def as_batch(frame: pl.DataFrame) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([column.rechunk().to_arrow() for column in frame], frame.columns)

@@ -1,0 +1,50 @@
+"""The small files that options name: vocabularies and thresholds."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+from mlbatch.errors import UsageError, listed, quoted
+from mlbatch.storage.locations import Location
+
+
+def read_text(path: str, option: str) -> str:
+    location = Location.parse(path)
+    if not location.info().is_file:
+        raise UsageError(f"{option}: {location} is not a file.")
+    try:
+        return location.read().decode("utf-8-sig")
+    except UnicodeError as error:
+        raise UsageError(f"{option}: {location} is not UTF-8 text ({error}). Save it as UTF-8.") from None
+
+
+def read_vocabulary(source: Any) -> list[str]:
+    if isinstance(source, str):
+        names = [line.strip() for line in read_text(source, "--vocabulary").strip().replace("\r\n", "\n").split("\n")]
+    else:
+        names = [str(name) for name in source]
+    if not names or "" in names:
+        line = names.index("") + 1 if names else 1
+        raise UsageError(f"--vocabulary: line {line} is blank, which leaves the later labels' ids in doubt. Remove it.")
+    if any("\r" in name or "\0" in name for name in names):
+        raise UsageError("--vocabulary holds control characters. Save it as UTF-8, with one label on each line.")
+    if len(set(names)) < len(names):
+        raise UsageError(f"--vocabulary repeats {listed(name for name, count in Counter(names).items() if count > 1)}.")
+    return names
+
+
+def read_thresholds(source: Any) -> dict[str, float]:
+    if isinstance(source, str):
+        try:
+            source = json.loads(read_text(source, "--thresholds"))
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"--thresholds: {source} is not JSON: {error}.") from None
+    if not isinstance(source, Mapping):
+        raise UsageError('--thresholds must be an object of label to threshold, like {"cat": 0.4}.')
+    for label, value in source.items():
+        if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
+            raise UsageError(f"--thresholds: {quoted(label)} has {quoted(value)}, which is not a number.")
+    return {str(label): float(value) for label, value in source.items()}

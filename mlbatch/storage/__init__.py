@@ -1,0 +1,1 @@
+"""Bytes at rest: local and remote paths, and scratch files."""
