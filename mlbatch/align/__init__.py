@@ -1,0 +1,1 @@
+"""Pairs predictions with labels, and audits the ids."""

@@ -1,0 +1,128 @@
+"""Pairs the rows of one bucket by id: gathers long tables, finds repeats and finds ids that one side lacks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mlbatch.align.audit import Audit, Policies
+from mlbatch.align.buckets import Run, read_bucket
+from mlbatch.arrays import Array, dictionary_of, to_arrow
+from mlbatch.batch import Batch, Column, Lists, concat_columns, hashed, order_by_group
+from mlbatch.layouts.codes import Names
+from mlbatch.layouts.ids import id_array, id_text
+from mlbatch.layouts.rows import Side
+from mlbatch.layouts.slices import null_code
+from mlbatch.sources.partitions import pack
+
+
+@dataclass(frozen=True)
+class Joiner:
+    sides: tuple[Side, ...]
+    policies: Policies
+    slice_names: dict[str, Names]
+    local_codes: dict[str, Names]
+    budget: int
+    audit: Audit
+
+    def join(self, runs: Sequence[Sequence[Run]], bucket: int) -> Batch:
+        """One row for each id that the policies keep."""
+        batches = [self._load(side, side_runs, bucket) for side, side_runs in zip(self.sides, runs)]
+        keys = tuple(concat_columns(parts) for parts in zip(*(batch.ids for batch in batches)))
+        numbers, count = _numbered(keys)
+        a_row = np.empty(count, np.int64)
+        a_row[numbers] = np.arange(len(numbers))
+
+        def note(kind: str, marked: Array) -> None:
+            if (found := np.flatnonzero(marked)).size:
+                self.audit.note(
+                    kind, len(found), [id_text(keys, self.sides[0].id_kinds, row) for row in a_row[found[:5]]]
+                )
+
+        views = [_ById(batch, part, count) for batch, part in zip(batches, np.split(numbers, [batches[0].rows]))]
+        repeats = [view.repeats for side, view in zip(self.sides, views) if not side.long]
+        note("duplicate_ids", np.logical_or.reduce(repeats) if repeats else np.zeros(0, bool))
+        keep = views[0].present | views[-1].present
+        for view, other, kind in zip(views, views[::-1], ("missing_pred", "missing_truth")):
+            missing = other.present & ~view.present & ~view.removed
+            note(kind, missing)
+            keep &= view.present | (missing if getattr(self.policies, kind) == "empty" else False)
+            if "weight" in view.batch.values:
+                note("unweighted_ids", missing & (getattr(self.policies, kind) == "empty"))
+        kept = np.flatnonzero(keep)
+        paired = Batch(len(kept), ids=tuple(key.take(a_row[kept]) for key in keys))
+        for side, view in zip(self.sides, views):
+            if side.long:
+                note("conflicting_ids", view.conflicts())
+            paired = paired.beside(self._one_row_each(side, view, kept, paired))
+        return paired
+
+    def _one_row_each(self, side: Side, view: "_ById", kept: Array, paired: Batch) -> Batch:
+        rows, batch = view.first[kept], view.batch
+        long = {reading.role for reading in side.readings if reading.long}
+        short = Batch(
+            batch.rows, {role: lists for role, lists in batch.lists.items() if role not in long}, dict(batch.values)
+        )
+        del short.values["live"]
+        if len(rows) != batch.rows or not np.array_equal(rows, np.arange(len(rows))):
+            short = short.take(rows)
+        if (absent := rows < 0).any():
+            for key in side.slices:
+                short.values[f"by:{key}"][absent] = null_code(self.slice_names[key])
+            if side.unit:
+                short.values["unit"][absent] = hashed(*paired.ids)[absent]
+        return replace(short, lists=short.lists | {role: view.gathered(batch.lists[role]).take(kept) for role in long})
+
+    def _load(self, side: Side, runs: Sequence[Run], bucket: int) -> Batch:
+        groups = pack(((run, int(run.bucket_bytes[bucket])) for run in runs), self.budget // 4)
+        if len(groups) == 1 or side.long:
+            return read_bucket(runs, bucket, self.local_codes)
+        # Only an id on a great many rows makes a bucket this large, and two of them prove it repeated.
+        return Batch.concat([_thinned(read_bucket(group, bucket, self.local_codes)) for group in groups])
+
+
+class _ById:
+    """One side's rows of a bucket, seen from the ids."""
+
+    def __init__(self, batch: Batch, numbers: Array, count: int) -> None:
+        live = batch.values["live"]
+        self.batch, self.count = batch, count
+        self.rows = np.flatnonzero(live)
+        self.numbers = numbers if len(self.rows) == len(live) else numbers[live]
+        self.first = np.full(count, -1)
+        self.first[self.numbers[::-1]] = self.rows[::-1]  # The last write wins, and that is the first row.
+        self.present = self.first >= 0
+        self.removed = np.zeros(count, bool)
+        self.removed[numbers[~live]] = True
+
+    @property
+    def repeats(self) -> Array:
+        if np.count_nonzero(self.present) == len(self.rows):
+            return np.zeros(self.count, bool)
+        return np.bincount(self.numbers, minlength=self.count) > 1
+
+    def conflicts(self) -> Array:
+        marked = np.zeros(self.count, bool)
+        for name, values in self.batch.values.items():
+            if name != "live":
+                marked[self.numbers[values[self.rows] != values[self.first[self.numbers]]]] = True
+        return marked
+
+    def gathered(self, lists: Lists) -> Lists:
+        order, starts = order_by_group(self.numbers, self.count)
+        ordered = lists.take(self.rows[order])
+        return replace(ordered, offsets=ordered.offsets[starts])
+
+
+def _numbered(keys: tuple[Column, ...]) -> tuple[Array, int]:
+    """Numbers the distinct ids from 0."""
+    distinct, numbers = dictionary_of(id_array(keys[-1]))
+    if len(keys) > 1:
+        distinct, numbers = dictionary_of(to_arrow(_numbered(keys[:-1])[0].astype(np.int64) * len(distinct) + numbers))
+    return numbers, len(distinct)
+
+
+def _thinned(batch: Batch) -> Batch:
+    numbers, count = _numbered(batch.ids)
+    order, starts = order_by_group(2 * numbers + batch.values["live"], 2 * count)
+    return batch.take(np.sort(order[Lists(starts, None).places() < 2]))

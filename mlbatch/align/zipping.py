@@ -1,0 +1,114 @@
+"""Pairs rows where they lie: one table, or two in the same order. Nothing is moved."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+import numpy as np
+
+from mlbatch.arrays import Array
+from mlbatch.batch import Batch, Column, Lists, hashed
+from mlbatch.errors import DataError
+from mlbatch.layouts.rows import Rows, live_rows
+
+
+class NeedsJoin(Exception):
+    """The ids do not line up, so the rows must be shuffled after all."""
+
+
+@dataclass
+class IdOrder:
+    """Proves ids distinct without a shuffle, where they are integers that rise within each batch."""
+
+    spans: list[tuple[int, int]] = field(default_factory=list)
+    rising: bool = True
+
+    def see(self, ids: tuple[Column, ...]) -> None:
+        first = ids[0]
+        if isinstance(first, Lists) or not (first[1:] > first[:-1]).all():
+            self.rising = False
+        elif len(first) and self.rising:
+            self.spans.append((int(first[0]), int(first[-1])))
+
+    def absorb(self, other: "IdOrder") -> None:
+        self.rising &= other.rising
+        self.spans += other.spans
+
+    @property
+    def proves_distinct(self) -> bool:
+        return self.rising and all(earlier[1] < later[0] for earlier, later in pairwise(sorted(self.spans)))
+
+
+def in_place(stream: Iterator[Rows], order: IdOrder, numbered: bool) -> Iterator[Batch]:
+    """With `numbered`, rows that have no id get their number as their unit for intervals."""
+    for rows in stream:
+        if rows.null_ids is not None:
+            raise NeedsJoin
+        batch = live_rows(rows)
+        if batch.ids:
+            order.see(batch.ids)
+        elif numbered and "unit" not in batch.values:
+            numbers = np.arange(batch.rows) if rows.live is None else np.flatnonzero(rows.live)
+            batch = replace(batch, values=batch.values | {"unit": hashed(numbers + rows.first)})
+        yield batch
+
+
+def zipped(left: Iterator[Rows], right: Iterator[Rows], keyed: bool) -> Iterator[Rows]:
+    """Both tables' columns, row by row. A row that either side removed is removed."""
+    streams, paired = (left, right), 0
+    heads = [next(stream, None) for stream in streams]
+    while heads[0] is not None and heads[1] is not None:
+        size = min(heads[0].size, heads[1].size)
+        (ours, our_rest), (theirs, their_rest) = _cut(heads[0], size), _cut(heads[1], size)
+        if keyed and (
+            ours.null_ids is not None or theirs.null_ids is not None or not _same_ids(ours.batch, theirs.batch)
+        ):
+            raise NeedsJoin
+        masks = [rows.live for rows in (ours, theirs) if rows.live is not None]
+        live = np.logical_and.reduce(masks) if masks else None
+        yield Rows(_only(ours, live).beside(_only(theirs, live)), live, ours.first)
+        paired += size
+        heads = [our_rest or next(left, None), their_rest or next(right, None)]
+    if any(heads):
+        if keyed:
+            raise NeedsJoin
+        sizes = [
+            paired + (head.size if head else 0) + sum(rows.size for rows in stream)
+            for head, stream in zip(heads, streams)
+        ]
+        raise unequal_lengths(*sizes)
+
+
+def unequal_lengths(predictions: int, labels: int) -> DataError:
+    return DataError(
+        f"The predictions have {predictions:,} rows and the labels {labels:,}, so they cannot be paired by position. "
+        "Check for a cut file or blank lines, or pair by --id."
+    )
+
+
+def _cut(rows: Rows, size: int) -> tuple[Rows, Rows | None]:
+    if size == rows.size:
+        return rows, None
+    kept = size if rows.live is None else int(rows.live[:size].sum())
+
+    def part(start: int, stop: int, first_kept: int, last_kept: int) -> Rows:
+        batch = replace(rows.batch, ids=()).slice(first_kept, last_kept)
+        ids = Batch(rows.size, ids=rows.batch.ids).slice(start, stop).ids
+        live = None if rows.live is None else rows.live[start:stop]
+        return Rows(replace(batch, ids=ids), live, rows.first + start, rows.null_ids)
+
+    return part(0, size, 0, kept), part(size, rows.size, kept, rows.batch.rows)
+
+
+def _only(rows: Rows, live: Array | None) -> Batch:
+    if live is None:
+        return rows.batch
+    kept = np.flatnonzero(live if rows.live is None else live[rows.live])
+    return replace(replace(rows.batch, ids=()).take(kept), ids=rows.batch.ids)
+
+
+def _same_ids(ours: Batch, theirs: Batch) -> bool:
+    def arrays(batch: Batch) -> list[Array]:
+        return [part for key in batch.ids for part in ((key.offsets, key.labels) if isinstance(key, Lists) else (key,))]
+
+    return all(map(np.array_equal, arrays(ours), arrays(theirs)))

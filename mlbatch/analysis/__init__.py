@@ -1,0 +1,1 @@
+"""From numbers to decisions: intervals, comparisons, gates and thresholds."""

@@ -1,0 +1,1 @@
+"""Canonical batches, counted into statistics. Nothing here computes a metric."""

@@ -1,0 +1,201 @@
+"""Counts batches into the statistics that a run's metrics need."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from mlbatch.arrays import Array, extent, offsets_of
+from mlbatch.batch import Batch, Lists, copy_rows, hashed
+from mlbatch.kernels.ranks import rank_ties
+from mlbatch.kernels.sets import match_sets
+from mlbatch.layouts.codes import Codebook
+from mlbatch.stats.decisions import ByLabel, Rule
+from mlbatch.stats.groups import Slicing, buckets_of
+from mlbatch.stats.matching import best, distinct, members, true_scores
+from mlbatch.stats.score_runs import Family, Held, RunWriter
+from mlbatch.stats.statistics import Statistics, check_budget
+from mlbatch.stats.tally import Tally, cell_numbers
+
+_PAIRS_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to count."""
+
+    rule: Rule | None = None  # None where the predicted sets are given, or not needed.
+    ranks: bool = False
+    curves: tuple[Family, ...] = ()
+    top_depth: int = 0
+    gains: ByLabel | None = None
+    confusions: bool = False
+    slicings: tuple[Slicing, ...] = ()
+    buckets: bool = False
+    weighted: bool = False
+
+
+class _Tallies:
+    """The statistics that are kept for each group of one slicing."""
+
+    def __init__(self, group_keys: list[str], weighted: bool) -> None:
+        def tally(keys: str, counts: str) -> Tally:
+            return Tally([*group_keys, *keys.split()], counts.split(), weighted)
+
+        self.overlaps = tally("true_size pred_size hits", "rows weight" if weighted else "rows")
+        self.label_counts = tally("label", "support tp fp")
+        self.ranks = tally("true_size above tie true_above true_in_tie", "weight")
+        self.top_hits = tally("label rank true_size", "found ideal")
+
+
+class Counter:
+    def __init__(self, recipe: Recipe, codebook: Codebook, runs: RunWriter | None) -> None:
+        self.recipe, self.codebook, self.runs = recipe, codebook, runs
+        group_keys = ["slice"] * bool(recipe.slicings) + ["bucket"] * recipe.buckets
+        self._tallies = [_Tallies(group_keys, recipe.weighted) for _ in recipe.slicings or [None]]
+        self._confusions = Tally(["missed", "predicted"], ["weight"], recipe.weighted)
+        self._seen = np.zeros(0, bool)
+        self._digest = [0, 0]
+
+    def add(self, batch: Batch) -> None:
+        if not batch.rows:
+            return
+        recipe, truth, scores = self.recipe, batch.lists["truth"], batch.lists.get("score")
+        weights, labels = batch.values.get("weight"), self._label_count(batch)
+        if scores is not None:
+            scores = distinct(scores, stamps := np.zeros(labels, np.int32))
+            self._seen[:labels] |= stamps != 0
+        pred = batch.lists.get("pred")
+        if recipe.rule is not None and scores is not None:
+            if pred is not None:
+                self._seen[pred.labels] = True
+            pred = recipe.rule.decide(scores, self.codebook, labels)
+        pred = Lists.empty(batch.rows) if pred is None else pred
+        buckets = [buckets_of(batch)] if recipe.buckets else []
+        slices = [slicing.codes(batch) for slicing in recipe.slicings]
+        groups = [[codes, *buckets] for codes in slices] or [buckets]
+        for tallies, group in zip(self._tallies, groups):
+            sizes = self._match(tallies, group, truth, pred, weights, labels)
+        if not (batch.ids or recipe.confusions or recipe.ranks or recipe.top_depth or self.runs):
+            return
+        if sizes[0].sum(dtype=np.int64) < len(truth.labels):
+            truth = distinct(truth, np.zeros(labels, np.int32))
+        if batch.ids:
+            self._add_to_digest(batch, truth, labels)
+        if recipe.confusions:
+            self._confuse(truth, distinct(Lists(pred.offsets, pred.codes), np.zeros(labels, np.int32)), weights, labels)
+        if scores is not None:
+            for name, rows, keys, values in self._ranking_facts(truth, sizes[0], scores, weights, labels):
+                for tallies, group in zip(self._tallies, groups):
+                    getattr(tallies, name).add([*(key[rows] for key in group), *keys], *values)
+            if self.runs is not None:
+                self.runs.add(Held(scores, members(scores, truth, labels), slices, weights, *buckets), labels)
+
+    def _label_count(self, batch: Batch) -> int:
+        fixed = self.codebook.fixed_labels
+        count = (
+            max(1, *(extent(lists.labels) for lists in batch.lists.values())) if fixed is None else max(len(fixed), 1)
+        )
+        if count > len(self._seen):
+            self._seen = np.pad(self._seen, (0, count - len(self._seen)))
+        return count
+
+    def _match(
+        self, tallies: _Tallies, group: list[Array], truth: Lists, pred: Lists, weights: Array | None, labels: int
+    ) -> Array:
+        tally = tallies.label_counts
+        entries = len(truth.labels) + len(pred.labels)
+        grid = tally.grid([*map(extent, group), labels], entries)
+        cells = np.zeros((entries, 3), tally.dtype) if grid is None else grid
+        first_cells = cell_numbers(group, grid.shape[:-1]) if group and grid is not None else np.empty(0, np.int32)
+        sizes, stamps = np.empty((3, len(truth)), np.int32), np.zeros(labels, np.int32)
+        row_weights = np.empty(0, np.int64) if weights is None else weights
+        match_sets(
+            *(truth.offsets, truth.labels, pred.offsets, pred.labels),
+            *(first_cells, row_weights, grid is None, stamps, cells.reshape(-1), sizes),
+        )
+        if grid is None:
+            keys = [np.concatenate([truth.spread(key), pred.spread(key)]) for key in group]
+            tally.add([*keys, np.concatenate([truth.labels, pred.labels])], *np.ascontiguousarray(cells.T))
+        if self.codebook.vocabulary is None:
+            self._seen[:labels] |= stamps != 0
+        tallies.overlaps.add([*group, *sizes], *([None] if weights is None else [None, weights]))
+        return sizes
+
+    def _ranking_facts(
+        self, truth: Lists, true_sizes: Array, scores: Lists, weights: Array | None, labels: int
+    ) -> Iterator[tuple[str, Array, list[Array], list[Array | None]]]:
+        """(statistic, rows, keys, counts)."""
+        recipe = self.recipe
+        if recipe.ranks:
+            found = true_scores(scores, truth, labels)
+            ties = np.empty((5, len(found.values) + len(truth) + 1), np.int32)
+            ties = ties[:, : rank_ties(scores.offsets, scores.values, found.offsets, found.values, true_sizes, ties)]
+            yield "ranks", ties[0], [true_sizes[ties[0]], *ties[1:]], [None if weights is None else weights[ties[0]]]
+        if depth := recipe.top_depth:
+            order = self.codebook.order(labels)
+            rankings = [best(scores, depth, order)]
+            if recipe.gains is not None:
+                gains = recipe.gains.by_code(self.codebook, labels)[truth.labels]
+                rankings.append(best(Lists(truth.offsets, truth.labels, gains), depth, order))
+            for is_ideal, ranking in enumerate(rankings):
+                hit = members(ranking, truth, labels)
+                rows = ranking.spread(np.arange(len(truth)))[hit]
+                counts = None if weights is None else weights[rows]
+                nothing = np.zeros(len(rows), np.int64 if weights is None else np.float64)
+                keys = [ranking.labels[hit], ranking.places()[hit], np.minimum(true_sizes[rows], depth)]
+                yield "top_hits", rows, keys, [nothing, counts] if is_ideal else [counts, nothing]
+
+    def _confuse(self, truth: Lists, pred: Lists, weights: Array | None, labels: int) -> None:
+        missed, wrong = truth.keep(~members(truth, pred, labels)), pred.keep(~members(pred, truth, labels))
+        rows = missed.spread(np.arange(len(missed)))
+        partners = wrong.lengths[rows]
+        offsets = offsets_of(partners)
+        cuts = np.searchsorted(offsets, np.arange(_PAIRS_AT_ONCE, offsets[-1], _PAIRS_AT_ONCE))
+        for start, stop in pairwise([0, *cuts, len(rows)]):
+            some, times = rows[start:stop], partners[start:stop]
+            keys = [
+                np.repeat(missed.labels[start:stop], times),
+                copy_rows(wrong.labels, wrong.offsets[some], offsets_of(times)),
+            ]
+            self._confusions.add(keys, None if weights is None else np.repeat(weights[some], times))
+
+    def _add_to_digest(self, batch: Batch, truth: Lists, labels: int) -> None:
+        """Two runs have the same sum only if they pair the same ids with the same truth."""
+        running = np.zeros(len(truth.labels) + 1, np.uint64)
+        np.cumsum(self.codebook.hashes(labels).take(truth.labels), out=running[1:])
+        rows = hashed(hashed(*batch.ids) + np.diff(running[truth.offsets]))
+        self._digest[0] += int((rows >> np.uint64(40)).sum())
+        self._digest[1] += int((rows & np.uint64(0xFFFFFF)).sum())
+
+    def statistics(self) -> Statistics:
+        recipe, codebook = self.recipe, self.codebook
+        names = ["overlaps", "label_counts"] + ["ranks"] * recipe.ranks + ["top_hits"] * bool(recipe.top_depth)
+        frames = {name: pl.concat(self._grouped(name)) for name in names}
+        frames["overlaps"] = frames["overlaps"].cast({"rows": pl.Int64})
+        if recipe.gains is not None and recipe.top_depth:
+            gains = recipe.gains.by_code(codebook, len(self._seen))[frames["top_hits"]["label"].to_numpy()]
+            frames["top_hits"] = frames["top_hits"].with_columns(gain=gains)
+        if recipe.confusions:
+            frames["confusions"] = self._confusions.frame()
+        if codebook.vocabulary is None:
+            frames["labels"] = pl.DataFrame({"label": np.flatnonzero(self._seen)})
+        for name, frame in frames.items():
+            check_budget(len(frame))
+            coded = [column for column in ("label", "missed", "predicted") if column in frame.columns]
+            frames[name] = frame.with_columns(
+                codebook.labels(frame[column].to_numpy()).alias(column) for column in coded
+            )
+        if any(self._digest):
+            frames["digest"] = pl.DataFrame({"digest_high": [self._digest[0]], "digest_low": [self._digest[1]]})
+        return frames
+
+    def _grouped(self, name: str) -> Iterator[pl.DataFrame]:
+        for index, tallies in enumerate(self._tallies):
+            frame = getattr(tallies, name).frame()
+            if self.recipe.slicings:
+                texts = self.recipe.slicings[index].names.texts(frame["slice"].to_numpy())
+                frame = frame.with_columns(slice=texts, by=pl.lit(index, pl.Int32))
+            yield frame
