@@ -1,0 +1,3 @@
+from mlbatch.cli import main
+
+main()

@@ -1,0 +1,121 @@
+"""Standard output, standard error, signals and exit codes."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from mlbatch.errors import GATE_FAILED, MlbatchError, printable
+from mlbatch.settings import OUTPUT_FORMATS, choice, parsed
+
+if TYPE_CHECKING:
+    from mlbatch.result import Comparison, Result
+
+
+class _Stopped(BaseException):
+    """A signal, raised in the main thread so that scratch is removed and tasks are cancelled on the way out."""
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"Note: {record.getMessage()}")
+
+
+def say(message: str) -> None:
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
+
+
+@contextmanager
+def session() -> Iterator[None]:
+    def stop(number: int, _: object) -> None:
+        for each in previous:
+            signal.signal(each, signal.SIG_IGN)  # A second signal must not cut the clean-up short.
+        raise _Stopped(number)
+
+    previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    log, notes = logging.getLogger("mlbatch"), _Notes()
+    log.addHandler(notes)
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It remarks on having no home folder.
+    try:
+        for number in previous:
+            signal.signal(number, stop)
+        yield
+        sys.stdout.flush()
+    except MlbatchError as error:
+        say(f"Error: {error}")
+        raise typer.Exit(error.exit_code) from None
+    except _Stopped as stopped:
+        say("Stopped.")
+        raise typer.Exit(128 + stopped.args[0]) from None
+    except OSError as error:  # Standard output is closed or full.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            say(f"Error: {error}")
+        raise typer.Exit(1) from None
+    finally:
+        log.removeHandler(notes)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
+    """On a terminal only, so that logs stay quiet."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with ExitStack() as stack:
+        bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
+        task = bar.add_task("Planning", total=None)
+
+        def advance(stage: str, done: int, total: int) -> None:
+            (bar.update if done else bar.reset)(task, description=stage, completed=done, total=total)
+
+        yield advance
+
+
+def output_format(name: Any) -> str:
+    return str(parsed("format", choice(OUTPUT_FORMATS), name or "table"))
+
+
+def write(text: str) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+
+
+def show(subject: "Result | Comparison", format: str) -> None:
+    if format == "table" and sys.stdout.isatty():
+        from mlbatch.report.terminal import blocks
+
+        show_blocks(*blocks(subject))
+    else:
+        write(subject.render(format))
+
+
+def show_blocks(*blocks: Any) -> None:
+    from rich.console import Console
+
+    Console(color_system=None if os.environ.get("NO_COLOR") else "auto", markup=False, highlight=False).print(
+        *blocks, sep="\n"
+    )
+
+
+def exit_on_failed_gates(result: "Result") -> None:
+    if not result.passed:
+        sys.stdout.flush()
+        say(
+            "\n".join(
+                f"Gate failed: {gate['gate']} (the value is {gate['value']})"
+                for gate in result.gates
+                if not gate["passed"]
+            )
+        )
+        raise typer.Exit(GATE_FAILED)

@@ -1,0 +1,1 @@
+"""All scheduling: one Dask graph, on threads or on a cluster."""

@@ -1,0 +1,103 @@
+"""The engine for a Dask cluster. TLS and all else come from Dask's own configuration."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.util import find_spec
+from typing import Any
+
+from distributed import Client, KilledWorker, wait
+from distributed.client import FutureCancelledError, futures_of
+from distributed.comm import CommClosedError
+
+from mlbatch.engine.graph import Engine, Graph, Progress
+from mlbatch.errors import RunError, UsageError, listed
+from mlbatch.storage.locations import Location
+from mlbatch.version import build_id
+
+
+class ClusterEngine(Engine):
+    is_cluster = True
+
+    def __init__(self, client: Client, timeout: float, progress: Progress | None) -> None:
+        super().__init__(progress)
+        self.client, self.timeout = client, timeout
+        self._await_workers()
+        threads = client.nthreads().values()
+        self.workers, self.threads_per_process = sum(threads), max(threads)
+        ours = build_id()
+        if not all(client.run(find_spec, "mlbatch").values()):
+            raise RunError("Some workers have no mlbatch. Install it in their environment.")
+        if others := {str(theirs) for theirs in client.run(build_id, on_error="return").values()} - {ours}:
+            raise RunError(
+                f"The workers must run the same mlbatch as this process, {ours!r}, but some have {listed(others, 2)}."
+            )
+
+    def _await_workers(self) -> None:
+        deadline = time.monotonic() + self.timeout
+        while not self.client.nthreads():
+            if time.monotonic() > deadline:
+                raise RunError(
+                    f"The cluster has had no workers for {self.timeout:g} s. Start some, or raise --scheduler-timeout."
+                )
+            time.sleep(0.1)
+
+    def check_visible(self, location: Location, option: str) -> None:
+        answers = self.client.run(location.exists, on_error="return")
+        if blind := [worker for worker, seen in answers.items() if seen is not True]:
+            raise UsageError(
+                f"The workers {listed(blind, 3)} cannot see {location}. Put {option} on storage that they all share."
+            )
+
+    def compute(self, stage: str, graph: Graph, keys: list[str]) -> list[Any]:
+        futures = self.client.get(graph, keys, sync=False)
+        try:
+            while not any(future.status == "error" for future in futures):
+                with suppress(TimeoutError):
+                    wait(futures, timeout=0.5)
+                    break
+                self._await_workers()
+                # A future for each task would tell the progress too, but would keep every partial result alive.
+                self.progress(stage, self.client.run_on_scheduler(_FINISHED, list(graph)) - 1, len(graph) - 1)
+            self.progress(stage, len(graph) - 1, len(graph) - 1)
+            return list(self.client.gather(futures))
+        except BaseException:
+            with suppress(Exception):
+                self.client.cancel(futures_of(futures), force=True)
+            raise
+
+
+# A lambda travels by value, so the scheduler needs no mlbatch to run it.
+_FINISHED = lambda keys, dask_scheduler: sum(  # noqa: E731
+    getattr(dask_scheduler.tasks.get(key), "state", "") in ("memory", "released") for key in keys
+)
+
+
+@contextmanager
+def cluster_engine(scheduler: Any, timeout: float, progress: Progress | None) -> Iterator[Engine]:
+    """`scheduler` is an address, a scheduler file, or the caller's own client, which stays open."""
+    with ExitStack() as stack:
+        client = scheduler if isinstance(scheduler, Client) else stack.enter_context(_connect(scheduler, timeout))
+        try:
+            yield ClusterEngine(client, timeout, progress)
+        except KilledWorker as error:
+            raise RunError(
+                f"One task killed several workers, perhaps for lack of memory. Lower --memory-limit. {error}"
+            ) from error
+        except (CommClosedError, FutureCancelledError) as error:
+            raise RunError(f"Lost the cluster: {error}") from error
+
+
+def _connect(scheduler: Any, timeout: float) -> Client:
+    is_file = isinstance(scheduler, str) and (os.path.exists(scheduler) or ":" not in scheduler)
+    if is_file and not os.path.isfile(scheduler):
+        raise UsageError(
+            f"--scheduler {scheduler!r} is neither an address, such as tcp://host:8786, nor a scheduler file."
+        )
+    try:
+        return Client(**{"scheduler_file" if is_file else "address": scheduler}, timeout=timeout, set_as_default=False)
+    except (OSError, RuntimeError) as error:
+        raise RunError(f"Cannot reach the scheduler {scheduler} within {timeout:g} s: {error}") from error
+    except (TypeError, ValueError, KeyError) as error:
+        raise UsageError(f"--scheduler {scheduler!r} cannot be used: {error}") from error

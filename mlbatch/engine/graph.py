@@ -1,0 +1,81 @@
+"""The graphs that every stage runs, and what both kinds of engine share."""
+
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from dask.task_spec import DataNode, Task, TaskRef
+
+from mlbatch.storage.locations import Location, retrying
+
+Graph = dict[str, Any]
+Progress = Callable[[str, int, int], None]  # The stage, the tasks done, and all its tasks.
+R = TypeVar("R")
+_FAN_IN = 16
+running = threading.local()
+
+
+class Cancelled(Exception):
+    """Ends a task whose run has failed or was interrupted."""
+
+
+def checkpoint() -> None:
+    """Tasks call this between batches."""
+    stop = getattr(running, "stop", None)
+    if stop is not None and stop.is_set():
+        raise Cancelled
+
+
+class Engine:
+    workers: int
+    threads_per_process: int
+    is_cluster = False
+
+    def __init__(self, progress: Progress | None) -> None:
+        self.progress = progress or (lambda *_: None)
+
+    def map(self, stage: str, function: Callable[..., R], items: Sequence[Any], shared: Any) -> list[R]:
+        """function(shared, item) for each item. It may run twice, so it must change nothing that it is given."""
+        graph, keys = _mapping(stage, function, items, shared)
+        return self.compute(stage, graph, keys) if keys else []
+
+    def fold(
+        self,
+        stage: str,
+        function: Callable[..., R],
+        items: Sequence[Any],
+        shared: Any,
+        merge: Callable[[Sequence[R]], R],
+    ) -> R:
+        graph, keys = _mapping(stage, function, items, shared)
+        while len(keys) > 1:
+            groups = {_key("merge"): keys[start : start + _FAN_IN] for start in range(0, len(keys), _FAN_IN)}
+            graph |= {key: Task(key, _merge, merge, *map(TaskRef, parts)) for key, parts in groups.items()}
+            keys = list(groups)
+        return self.compute(stage, graph, keys)[0]
+
+    def compute(self, stage: str, graph: Graph, keys: list[str]) -> list[Any]:
+        raise NotImplementedError
+
+    def check_visible(self, location: Location, option: str) -> None:
+        """Refuses a file that some worker cannot see."""
+
+
+def _key(stage: str) -> str:
+    return f"mlbatch-{stage.split()[0].lower()}-{uuid.uuid4().hex}"
+
+
+def _mapping(stage: str, function: Callable[..., Any], items: Sequence[Any], shared: Any) -> tuple[Graph, list[str]]:
+    plan = _key("plan")
+    tasks = {(key := _key(stage)): Task(key, _call, function, TaskRef(plan), DataNode(None, item)) for item in items}
+    return {plan: DataNode(plan, shared), **tasks}, list(tasks)
+
+
+def _call(function: Callable[..., R], shared: Any, item: Any) -> R:
+    checkpoint()
+    return retrying(lambda: function(shared, item))
+
+
+def _merge(merge: Callable[[Sequence[R]], R], *parts: R) -> R:
+    return merge(parts)

@@ -1,0 +1,166 @@
+"""The stages that turn a plan into counts: count in place if the rows allow it, else join; then sweep the scores."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+import numpy as np
+import polars as pl
+
+from mlbatch.align.buckets import Run
+from mlbatch.align.zipping import NeedsJoin, unequal_lengths
+from mlbatch.engine.graph import Engine
+from mlbatch.errors import NoRowsError
+from mlbatch.pipeline import tasks
+from mlbatch.pipeline.counts import Counts, merge_counts
+from mlbatch.pipeline.plan import Plan
+from mlbatch.sources import partitions
+from mlbatch.sources.partitions import Counted, cost, pack
+from mlbatch.sources.table import File, Partition, Table
+from mlbatch.stats import curves
+from mlbatch.stats.counter import Recipe
+from mlbatch.stats.score_runs import split_into_ranges
+from mlbatch.stats.statistics import Statistics
+
+_CACHED_PIECE = 1 << 26  # Fixed, so that a large file's entries are found again whatever the workers.
+_BUCKET_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Stages:
+    tables: list[Table]
+    plan: Plan
+    engine: Engine
+
+    def count(self) -> Counts:
+        if not any(side.long for side in self.plan.sides):
+            with suppress(NeedsJoin):
+                counts = self._count_in_place()
+                if not self.plan.keyed or counts.id_order.proves_distinct or not self._has_repeats():
+                    return counts
+        return self._count_joined()
+
+    @property
+    def _task_bytes(self) -> int:
+        return partitions.task_bytes(
+            sum(cost(file) for table in self.tables for file in table.files), self.engine.workers
+        )
+
+    def _count_in_place(self) -> Counts:
+        if len(self.tables) > 1:
+            items = self._zipped_ranges()
+        else:
+            numbered = self.plan.recipe.buckets and not self.plan.keyed
+            piece = _CACHED_PIECE if self.plan.cache else self._task_bytes
+            items = [[some] for some in self._packs(self.tables[0], piece, numbered)]
+        plan = replace(self.plan, spare_cores=len(items) < self.engine.workers and not self.engine.is_cluster)
+        return self.engine.fold(
+            "Counting", tasks.count_through_cache if plan.cache else tasks.count_in_place, items, plan, merge_counts
+        )
+
+    def _packs(self, table: Table, piece: int, numbered: bool = False) -> list[list[Partition]]:
+        counted = self._counted(table, lambda file: numbered or file.size > piece)
+        return pack(partitions.split(counted, piece), self._task_bytes)
+
+    def _counted(self, table: Table, needed: Callable[[File], bool]) -> list[Counted]:
+        """Reads the footers of the files that need it."""
+        chosen = [file for file in table.files if needed(file)]
+        if len(chosen) > 64 and chosen[0].location:
+            packs = pack(((file, 1) for file in chosen), max(16, len(chosen) // (4 * self.engine.workers)))
+            found = iter(
+                [
+                    each
+                    for some in self.engine.map("Reading footers", partitions.count_blocks, packs, table.format)
+                    for each in some
+                ]
+            )
+        else:
+            found = iter(partitions.count_blocks(table.format, chosen))
+        return [next(found) if needed(file) else (file, None) for file in table.files]
+
+    def _zipped_ranges(self) -> list[list[list[Partition]]]:
+        counted = [self._counted(table, lambda _: True) for table in self.tables]
+        rows, other = map(partitions.total_rows, counted)
+        if rows is None or other is None:  # Text is read from its start, so one task takes it all.
+            if self.plan.keyed and max(len(table.files) for table in self.tables) > 1:
+                raise NeedsJoin
+            return [[[Partition(file) for file in table.files] for table in self.tables]]
+        if rows != other:
+            raise NeedsJoin if self.plan.keyed else unequal_lengths(rows, other)
+        # Cutting within a block decodes its start twice, so cut where the table with the larger blocks allows.
+        blocks = max(([size for _, sizes in side for size in sizes or ()] for side in counted), key=max)
+        share = self._task_bytes / sum(cost(file) for table in self.tables for file in table.files)
+        ends = list(accumulate(map(sum, pack(zip(blocks, blocks), max(1, int(rows * share))))))
+        return [list(pair) for pair in zip(*(partitions.row_ranges(side, ends) for side in counted))]
+
+    def _has_repeats(self) -> bool:
+        side = self.plan.sides[0]
+        bare = replace(side, readings=(), slices={}, weight=None, unit=None, patterns=())
+        plan = replace(self.plan, sides=(bare,), recipe=Recipe())
+        cache, key = plan.cache, plan.cache and plan.cache.key(list(self.tables[0].files), "ids")
+        counts = cache.get(key) if cache and key else None
+        if counts is None:
+            counts = Stages(self.tables[:1], plan, self.engine)._count_joined()
+            if cache and key:
+                cache.put(key, counts)
+        return counts.audit.counts["duplicate_ids"] > 0
+
+    def _count_joined(self) -> Counts:
+        plan, engine = self.plan, self.engine
+        # Spills use many fine buckets, and reducers take as many of them at once as the real sizes allow.
+        stored = sum(file.size for table in self.tables for file in table.files)
+        fine = 1 << min(max((stored >> 20).bit_length(), 6), 15)
+        items = [
+            (side, some, fine)
+            for side, table in enumerate(self.tables)
+            for some in self._packs(table, self._task_bytes)
+        ]
+        spilt = engine.map("Spilling ids", tasks.spill, items, plan)
+        runs = [
+            [run for item, (some, _) in zip(items, spilt) if item[0] == side for run in some]
+            for side in range(len(self.tables))
+        ]
+        for table, some in zip(self.tables, runs):
+            if not some:
+                raise NoRowsError(f"{table.name} has no rows.")
+        counts = engine.fold("Joining", tasks.count_buckets, self._bucket_tasks(runs), plan, merge_counts)
+        for _, audit in spilt:
+            counts.audit.absorb(audit)
+        return counts
+
+    def _bucket_tasks(self, runs: list[list[Run]]) -> list[tuple[list[list[Run]], int]]:
+        sizes = np.sum([run.bucket_bytes for side in runs for run in side], axis=0)
+        total, workers = int(sizes.sum()), self.engine.workers
+        buckets = pack(
+            enumerate(sizes.tolist()), max(1 << 20, min(_BUCKET_BYTES, self.plan.budget // 8, total // workers))
+        )
+        groups = pack(((some, int(sizes[some].sum())) for some in buckets), partitions.task_bytes(total, workers))
+        bounds = [np.array([*(some[0] for some in group), group[-1][-1] + 1]) for group in groups]
+        return [([[run.between(own) for run in side] for side in runs], len(own) - 1) for own in bounds]
+
+    def sweep(self, counts: Counts, choose: curves.StepChooser) -> Statistics:
+        recipe, frames, steps = self.plan.recipe, [], []
+        for family in recipe.curves:
+            runs = [run for run in counts.score_runs if run.family == family]
+            table = curves.curve_table(counts.statistics["label_counts"], family)
+            ranges = split_into_ranges(runs, self._range_entries(sum(run.entries for run in runs))) if runs else []
+            sweeps = curves.sweeps_for(ranges, table, recipe.buckets, choose if family.by < 0 else None)
+            weights = self.engine.map(
+                "Weighing score ranges", tasks.weigh, [s for s in sweeps if s.ends_within_curve], None
+            )
+            swept = self.engine.map("Sweeping curves", tasks.sweep_range, curves.with_carried(sweeps, weights), None)
+            frames.append(curves.curves_frame(family, table, recipe.buckets, sweeps, [sums for sums, _ in swept]))
+            steps += _chosen_steps(table, [some for _, some in swept if some is not None], choose)
+        return {"curves": pl.concat(frames)} | ({"curve_points": pl.concat(steps)} if steps else {})
+
+    def _range_entries(self, total: int) -> int:
+        carries_more = self.plan.recipe.weighted or self.plan.recipe.buckets
+        return max(1 << 16, min(self.plan.budget // (64 if carries_more else 16), total // (4 * self.engine.workers)))
+
+
+def _chosen_steps(table: pl.DataFrame, parts: Sequence[pl.DataFrame], choose: curves.StepChooser) -> list[pl.DataFrame]:
+    if not parts:
+        return []
+    steps = choose(pl.concat(parts)).sort("curve", "tp")
+    return [steps.with_columns(label=table["label"].gather(steps["curve"])).drop("curve", "plotted")]

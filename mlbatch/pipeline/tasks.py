@@ -1,0 +1,90 @@
+"""What runs on the workers. Each function takes the plan and one item, and is safe to run twice."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from mlbatch.align.audit import Audit
+from mlbatch.align.buckets import Run, spill_rows
+from mlbatch.align.join import Joiner
+from mlbatch.align.zipping import in_place, zipped
+from mlbatch.arrays import Array
+from mlbatch.batch import Batch
+from mlbatch.engine.graph import checkpoint
+from mlbatch.layouts.rows import RowReader, Rows
+from mlbatch.pipeline.counts import Counts, merge_counts
+from mlbatch.pipeline.plan import Plan
+from mlbatch.sources.table import Partition
+from mlbatch.stats.counter import Counter
+from mlbatch.stats.curves import Sweep, last_curve_weight, run_sweep
+from mlbatch.stats.score_runs import RunWriter
+
+_MERGE_EVERY = 64
+
+
+def count_in_place(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Counts:
+    """The partitions of one table, or the same rows of two."""
+    counts = Counts()
+    streams = [_read(plan, side, some, counts.audit) for side, some in enumerate(partitions)]
+    rows = streams[0] if len(streams) == 1 else zipped(streams[0], streams[1], plan.keyed)
+    return _count(plan, in_place(rows, counts.id_order, plan.recipe.buckets), counts)
+
+
+def count_through_cache(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Counts:
+    assert plan.cache is not None
+    parts: list[Counts] = []
+    for partition in partitions[0]:
+        checkpoint()
+        # Rows with no id go to the intervals' buckets by their numbers in the whole table.
+        numbered = plan.recipe.buckets and not plan.keyed and plan.sides[0].unit is None
+        key = plan.cache.key([partition.file], partition.start, partition.stop, numbered and partition.rows_before)
+        if (counts := plan.cache.get(key)) is not None:
+            counts.reused.add(partition.file.name)
+        else:
+            plan.cache.put(key, counts := count_in_place(plan, [[partition]]))
+        parts = [*parts, counts] if len(parts) < _MERGE_EVERY else [merge_counts([*parts, counts])]
+    return merge_counts(parts)
+
+
+def spill(plan: Plan, item: tuple[int, Sequence[Partition], int]) -> tuple[list[Run], Audit]:
+    side, partitions, buckets = item
+    assert plan.scratch is not None
+    audit = Audit()
+    rows = _read(plan, side, partitions, audit)
+    return list(spill_rows(rows, plan.scratch, buckets, plan.budget, plan.local_codes, len(plan.sides) > 1)), audit
+
+
+def count_buckets(plan: Plan, item: tuple[Sequence[Sequence[Run]], int]) -> Counts:
+    runs, buckets = item
+    counts = Counts()
+    joiner = Joiner(plan.sides, plan.policies, plan.slice_names, plan.local_codes, plan.budget, counts.audit)
+    return _count(plan, (joiner.join(runs, bucket) for bucket in range(buckets)), counts)
+
+
+def weigh(_: None, sweep: Sweep) -> Array:
+    return last_curve_weight(sweep)
+
+
+def sweep_range(_: None, sweep: Sweep) -> tuple[Array, pl.DataFrame | None]:
+    return run_sweep(sweep)
+
+
+def _read(plan: Plan, side: int, partitions: Sequence[Partition], audit: Audit) -> Iterator[Rows]:
+    return RowReader(plan.sides[side], plan.codebook, plan.slice_names, checkpoint, audit.note, plan.spare_cores).read(
+        partitions
+    )
+
+
+def _count(plan: Plan, batches: Iterable[Batch], counts: Counts) -> Counts:
+    recipe, writer = plan.recipe, None
+    if recipe.curves and plan.scratch is not None:
+        writer = RunWriter(recipe.curves, recipe.slicings, plan.codebook, plan.scratch, plan.budget)
+    counter = Counter(recipe, plan.codebook, writer)
+    for batch in batches:
+        checkpoint()
+        if batch.lists:  # A check for repeated ids moves no labels.
+            counter.add(batch)
+    if writer is not None:
+        writer.flush()
+    return replace(counts, statistics=counter.statistics(), score_runs=[] if writer is None else writer.runs)

@@ -1,0 +1,27 @@
+"""One pure renderer for each output format."""
+
+from importlib import import_module
+
+from mlbatch.analysis.comparison import Differences
+from mlbatch.analysis.findings import Findings
+from mlbatch.errors import UsageError
+from mlbatch.settings import OUTPUT_FORMATS
+
+Subject = Findings | Differences
+# Imported on demand: a run that prints JSON should not wait for Rich or Matplotlib.
+_RENDERERS = {
+    "table": ("terminal", "render"),
+    "markdown": ("markdown", "render"),
+    "json": ("records", "as_json"),
+    "csv": ("records", "as_csv"),
+    "prometheus": ("records", "as_prometheus"),
+    "html": ("page", "render"),
+    "notebook": ("page", "render_fragment"),
+}
+
+
+def render(subject: Subject, format: str) -> str:
+    if format not in _RENDERERS:
+        raise UsageError(f"Unknown format {format!r}. Choose {', '.join(OUTPUT_FORMATS)}.")
+    module, function = _RENDERERS[format]
+    return str(getattr(import_module(f"mlbatch.report.{module}"), function)(subject))

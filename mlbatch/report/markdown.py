@@ -1,0 +1,29 @@
+"""Markdown, fit to paste into a pull request."""
+
+import re
+
+from mlbatch.report import Subject
+from mlbatch.report.sections import Room, sections_of, summary
+
+# An underscore within a word is plain text already. The rest could start markup, a mention or a link.
+_SPECIAL = re.compile(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])")
+_LINKING = re.compile(r"(?<!\w)[@#](?=\w)|:(?=[/\w+-])|(?<=www)\.|@(?=\w+\.)")
+
+
+def _escaped(text: str) -> str:
+    return _LINKING.sub(r"\g<0>&#8203;", _SPECIAL.sub(r"\\\g<0>", text))
+
+
+def render(subject: Subject) -> str:
+    lines = [f"**{_escaped(summary(subject))}**"]
+    for section in sections_of(subject, Room(labels=100, slices=100, wide=False)):
+        rule = [":--" if place in section.text_columns else "--:" for place in range(len(section.header))]
+        header, *rows = ([_escaped(cell) for cell in row] for row in (section.header, *section.rows))
+        lines += [
+            "",
+            f"### {_escaped(section.title)}",
+            "",
+            *(f"| {' | '.join(row)} |" for row in (header, rule, *rows)),
+        ]
+        lines += [line for remark in section.remarks for line in ("", _escaped(remark))]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,158 @@
+"""The report's plots, as SVG images. Matplotlib is imported here and nowhere else."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from mlbatch.analysis.comparison import Differences
+from mlbatch.analysis.findings import Findings
+from mlbatch.report.sections import name_of
+
+_BLUE, _RED, _GREEN, _GREY = "#2563eb", "#c2410c", "#15803d", "#6b7280"
+_MOST_DOTS = 2000
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "mlbatch",
+    "text.parse_math": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9ca3af",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e5e7eb",
+}
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    caption: str
+    image: str  # A data URI: inside an <img>, nothing in it can run.
+
+
+def _drawn(draw: Callable[[Axes], None], height: float = 3.8, left: float = 0.07, right: float = 0.98) -> str:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
+        figure = Figure(figsize=(10, height))
+        figure.subplots_adjust(left, 0.55 / height, right, 1 - 0.1 / height)
+        draw(figure.subplots())
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _short(label: Any) -> str:
+    text = name_of(label)
+    return text if len(text) <= 24 else text[:23] + "…"
+
+
+def score_against_support(findings: Findings) -> Plot | None:
+    table = findings.per_label.filter(pl.col("support") > 0)
+    name = next((name for name in ("f1", "average_precision") if name in table.columns), None)
+    if name is None or (table := table.drop_nulls(name)).is_empty():
+        return None
+    support, score = table["support"].to_numpy().astype(float), table[name].to_numpy()
+    title, many = "F1" if name == "f1" else "Average precision", len(table) > _MOST_DOTS
+
+    def draw(axes: Axes) -> None:
+        if many:
+            limits = (np.log10(support.min()), np.log10(support.max()) + 0.01, 0, 1)
+            cells = axes.hexbin(
+                support,
+                score,
+                xscale="log",
+                bins="log",
+                gridsize=(60, 16),
+                extent=limits,
+                mincnt=1,
+                cmap="viridis_r",
+                linewidths=0.1,
+            )
+            axes.figure.colorbar(
+                cells, label="labels", pad=0.01, fraction=0.04, format=FuncFormatter(lambda value, _: f"{value:,.0f}")
+            )
+        else:
+            axes.scatter(support, score, s=26, color=_BLUE, alpha=0.6, linewidths=0)
+            _name_outliers(axes, table["label"].to_list(), support, score)
+        axes.set(xscale="log", ylim=(-0.05, 1.05), xlabel="support (rows in which the label is true)", ylabel=title)
+        plain = FuncFormatter(lambda value, _: f"{value:,.10g}")
+        axes.xaxis.set(
+            major_formatter=plain, minor_formatter=plain if support.max() < 10 * support.min() else NullFormatter()
+        )
+
+    caption = "Each cell counts labels." if many else "Each dot is a label; those named lose the most rows."
+    return Plot(f"{title} against support", caption, _drawn(draw, right=0.94 if many else 0.96))
+
+
+def _name_outliers(axes: Axes, labels: list[Any], support: Any, score: Any) -> None:
+    across = np.log(support / support.min()) / max(np.log(support.max() / support.min()), 1e-9)
+    named: list[int] = []
+    for place in np.argsort(-support * (1 - score), kind="stable")[:14]:
+        if all(abs(across[place] - across[other]) > 0.11 or abs(score[place] - score[other]) > 0.06 for other in named):
+            named.append(place)
+            side = -1 if across[place] > 0.9 else 1
+            point = (support[place], score[place])
+            axes.annotate(
+                _short(labels[place]),
+                point,
+                (5 * side, 3),
+                textcoords="offset points",
+                fontsize=8.5,
+                ha="left" if side > 0 else "right",
+            )
+
+
+def precision_recall(findings: Findings) -> Plot | None:
+    points = findings.run.statistics.get("curve_points")
+    if points is None or points.is_empty():
+        return None
+    curves = points.sort("support", "label", "tp", descending=[True, False, False]).partition_by(
+        "label", maintain_order=True
+    )
+
+    def draw(axes: Axes) -> None:
+        lines = []
+        for curve in curves:
+            tp, fp, pooled = curve["tp"].to_numpy(), curve["fp"].to_numpy(), curve["label"][0] is None
+            look: dict[str, Any] = {"color": "black", "linewidth": 2.2} if pooled else {"linewidth": 1.4}
+            lines += axes.plot(tp / curve["support"][0], tp / np.maximum(tp + fp, 1e-300), **look)
+        names = ["all labels" if curve["label"][0] is None else _short(curve["label"][0]) for curve in curves]
+        axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+        axes.set(xlim=(0, 1.005), ylim=(0, 1.03), xlabel="recall", ylabel="precision")
+
+    return Plot("Precision and recall", "The commonest labels, at each hundredth of recall.", _drawn(draw, right=0.78))
+
+
+def changes(differences: Differences) -> Plot | None:
+    bounded = {metric.name for metric in differences.candidate.catalog if metric.bounds[1] == 1}
+    entries = {
+        name: entry for name, entry in differences.metrics.items() if entry["delta"] is not None and name in bounded
+    }
+    if not entries:
+        return None
+
+    def draw(axes: Axes) -> None:
+        for place, entry in enumerate(entries.values()):
+            colour = {"better": _GREEN, "worse": _RED}.get(entry["verdict"], _GREY)
+            axes.plot(entry["interval"] or [entry["delta"]] * 2, [place] * 2, color=colour, linewidth=2)
+            axes.plot(entry["delta"], place, "o", color=colour)
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.set_yticks(range(len(entries)), list(entries))
+        axes.set(ylim=(len(entries) - 0.5, -0.5), xlabel="candidate minus baseline")
+
+    return Plot(
+        "Changes",
+        "Green is better, orange is worse and grey is unclear.",
+        _drawn(draw, 0.9 + 0.24 * len(entries), left=0.21),
+    )

@@ -1,0 +1,74 @@
+"""What the Python API returns."""
+
+import json
+import os
+from dataclasses import dataclass
+
+from mlbatch.analysis.comparison import Differences
+from mlbatch.analysis.findings import Findings
+from mlbatch.errors import counted, listed
+from mlbatch.report import render
+from mlbatch.saved import parquet_bytes, save_run
+from mlbatch.storage.locations import Location, reporting_faults
+
+
+class _Shown:
+    def render(self, format: str = "table") -> str:
+        """The text that `--format` would print."""
+        assert isinstance(self, Findings | Differences)
+        return render(self, format)
+
+    def __repr__(self) -> str:
+        return self.render().rstrip()
+
+    def _repr_html_(self) -> str:
+        return self.render("notebook")
+
+
+class Result(_Shown, Findings):
+    """`metrics`, `intervals`, `per_label`, `slices`, `confusions`, `gates`, `passed`, `audit` and `to_dict()`."""
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        with reporting_faults():
+            reports = {
+                "per_label.parquet": parquet_bytes(self.per_label),
+                "slices.parquet": parquet_bytes(self.slices),
+                "report.html": self.render("html").encode(),
+                "result.json": self.render("json").encode(),
+            }
+            save_run(self.run, reports, Location.parse(os.fspath(folder)))
+
+
+class Comparison(_Shown, Differences):
+    """`metrics` (baseline, candidate, delta, interval and verdict for each), `labels`, `slices` and `to_dict()`."""
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning:
+    thresholds: dict[str, float]
+    before: dict[str, float | None]
+    after: dict[str, float | None]
+    untuned: list[str]  # Too rare, or never precise enough: these keep the default threshold.
+
+    def to_dict(self) -> dict[str, float]:
+        return dict(self.thresholds)
+
+    def render(self) -> str:
+        return json.dumps(self.thresholds, indent=2) + "\n"
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        with reporting_faults():
+            location = Location.parse(os.fspath(file))
+            location.parent.make_folder()
+            location.write(self.render().encode())
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{name}: {self.before[name] or 0:.4f} before, {value or 0:.4f} after" for name, value in self.after.items()
+        ]
+        if self.untuned:
+            lines.append(
+                f"{counted(len(self.untuned), 'label')} kept the default, being too rare or too imprecise: "
+                f"{listed(self.untuned, 5)}."
+            )
+        return "\n".join([*lines, "The gain is measured on the rows that were tuned on; expect less on new rows."])

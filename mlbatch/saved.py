@@ -1,0 +1,134 @@
+"""Saved runs. The manifest is written after the statistics that it names, so a run is whole or not there."""
+
+import ctypes
+import hashlib
+import io
+import json
+import os
+import shutil
+import uuid
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any
+
+import polars as pl
+
+from mlbatch.analysis.run import Run
+from mlbatch.errors import DataError, UsageError, listed
+from mlbatch.sources.listing import RUN_FILES, RUN_MANIFEST, STATISTIC_ENDING
+from mlbatch.storage.locations import Location
+
+RUN_FORMAT = 1
+_DESCRIBED = [field.name for field in fields(Run) if field.name != "statistics"]
+
+
+def parquet_bytes(frame: pl.DataFrame) -> bytes:
+    buffer = io.BytesIO()
+    frame.write_parquet(buffer)
+    return buffer.getvalue()
+
+
+def check_destination(folder: Location) -> None:
+    if folder.info().is_file:
+        raise UsageError(f"{folder} is a file, but a run is saved to a folder. For a file, redirect standard output.")
+    if not (folder / RUN_MANIFEST).exists() and (foreign := [name for name in RUN_FILES if (folder / name).exists()]):
+        raise UsageError(f"{folder} has {listed(foreign)}, which mlbatch did not write. Choose another folder.")
+
+
+def save_run(run: Run, reports: dict[str, bytes], folder: Location) -> None:
+    check_destination(folder)
+    statistics, files = {}, {}
+    for name, frame in run.statistics.items():
+        data = parquet_bytes(frame)
+        checksum = hashlib.sha256(data).hexdigest()
+        statistics[name] = {"file": f"{name}.{checksum[:12]}{STATISTIC_ENDING}", "sha256": checksum}
+        files[f"statistics/{statistics[name]['file']}"] = data
+    manifest = {"format_version": RUN_FORMAT, "statistics": statistics} | {
+        name: getattr(run, name) for name in _DESCRIBED
+    }
+    files |= {RUN_MANIFEST: json.dumps(manifest, indent=1).encode()} | reports
+    earlier = _earlier_statistics(folder)
+    if folder.root or not _swap_in(
+        files, os.path.realpath(folder.path), {*earlier, RUN_MANIFEST, *RUN_FILES, "statistics"}
+    ):
+        _write_files(files, folder)
+        for name in earlier - files.keys():
+            with suppress(OSError):
+                folder.system.delete_file((folder / name).path)
+
+
+def _write_files(files: dict[str, bytes], folder: Location) -> None:
+    (folder / "statistics").make_folder()
+    for name, data in files.items():
+        (folder / name).write(data)
+
+
+def _earlier_statistics(folder: Location) -> set[str]:
+    try:
+        names = [entry["file"] for entry in _read_manifest(folder)["statistics"].values()]
+    except (UsageError, DataError, KeyError, TypeError, AttributeError):
+        return set()
+    return {f"statistics/{name}" for name in names if _is_statistic(name)}
+
+
+def _is_statistic(name: str) -> bool:
+    return name.endswith(STATISTIC_ENDING) and "/" not in name and "\\" not in name
+
+
+def _swap_in(files: dict[str, bytes], path: str, own: set[str]) -> bool:
+    """Puts the whole folder in place in one step, unless it holds others' files or the system cannot."""
+    if os.path.isdir(path):
+        inner = os.listdir(f"{path}/statistics") if os.path.isdir(f"{path}/statistics") else []
+        if not own >= {*os.listdir(path), *(f"statistics/{name}" for name in inner)} or f"{os.getcwd()}/".startswith(
+            f"{path}/"
+        ):
+            return False
+    parent, name = os.path.split(path)
+    draft = os.path.join(parent, f".{name}.{uuid.uuid4().hex}.draft")
+    try:
+        os.makedirs(draft)
+    except OSError:
+        return False
+    try:
+        _write_files(files, Location(draft))
+        if not os.path.isdir(path):
+            os.rename(draft, path)
+            return True
+        shutil.copymode(path, draft)
+        return _exchange(draft, path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _exchange(first: str, second: str) -> bool:
+    """Linux's renameat2 with RENAME_EXCHANGE, which Python does not wrap."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if os.name == "posix" else None
+    return rename is not None and rename(-100, os.fsencode(first), -100, os.fsencode(second), 2) == 0
+
+
+def _read_manifest(folder: Location) -> Any:
+    if not (folder / RUN_MANIFEST).info().is_file:
+        raise UsageError(f"{folder} is not a saved run. 'mlbatch evaluate -o FOLDER' saves one.")
+    try:
+        return json.loads((folder / RUN_MANIFEST).read())
+    except ValueError as error:
+        raise DataError(f"The saved run {folder} is damaged: {error}.") from None
+
+
+def load_run(folder: Location) -> Run:
+    folder = folder.parent if folder.name == "result.json" else folder
+    manifest = _read_manifest(folder)
+    try:
+        if manifest["format_version"] != RUN_FORMAT:
+            raise DataError(
+                f"{folder} has format {manifest['format_version']!r}, from a later mlbatch. Upgrade to read it."
+            )
+        statistics = {}
+        for name, entry in manifest["statistics"].items():
+            data = (folder / "statistics" / entry["file"]).read() if _is_statistic(entry["file"]) else b""
+            if hashlib.sha256(data).hexdigest() != entry["sha256"]:
+                raise DataError(f"The saved run {folder} is damaged: {entry['file']} fails its checksum.")
+            statistics[name] = pl.read_parquet(data)
+        return Run(statistics, **{name: manifest[name] for name in _DESCRIBED})
+    except (KeyError, TypeError, AttributeError, FileNotFoundError) as error:
+        raise DataError(f"The saved run {folder} is damaged: it lacks {error}.") from None
