@@ -24,7 +24,7 @@ from mlbatch.pipeline.running import count_run
 from mlbatch.result import Comparison, Result, Tuning
 from mlbatch.saved import check_destination, load_run
 from mlbatch.settings import Settings, flag_name
-from mlbatch.storage.locations import Location, reporting_faults, retrying
+from mlbatch.storage.locations import Location, reporting_faults
 from mlbatch.version import __version__
 
 Saved = str | os.PathLike[str] | Result
@@ -138,7 +138,7 @@ def _sources(predictions: Any, labels: Any) -> list[Any]:
 
 
 def _run_of(run: Saved) -> Run:
-    return run.run if isinstance(run, Result) else retrying(lambda: load_run(Location.parse(os.fspath(run))))
+    return run.run if isinstance(run, Result) else load_run(Location.parse(os.fspath(run)))
 
 
 def _shown(run: Run, metric: str | Iterable[str], per_label: bool | None) -> Run:

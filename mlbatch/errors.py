@@ -41,7 +41,7 @@ def listed(values: Iterable[object], most: int = 12) -> str:
 
 def quoted(value: object) -> str:
     text = repr(value)
-    return text if len(text) <= 80 else text[:77] + "..."
+    return text if len(text) <= 80 else f"{text[:30]}...{text[-47:]}"
 
 
 def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:

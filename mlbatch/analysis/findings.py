@@ -111,7 +111,8 @@ class Findings:
             if found.lower is not None and found.upper is not None:
                 figures |= {f"{name}_lower": found.lower, f"{name}_upper": found.upper}
         keys = self.slice_keys(by)
-        order = keys.select(pl.int_range(pl.len()).sort_by(pl.nth(range(keys.width)), nulls_last=True)).to_series()
+        numbered = keys.rename({name: str(place) for place, name in enumerate(keys.columns)}).with_row_index()
+        order = numbered.sort(numbered.columns[1:], nulls_last=True)["index"]
         return keys[order], pl.DataFrame(figures, nan_to_null=True)[order]
 
     @cached_property

@@ -105,6 +105,8 @@ def merge_runs(runs: Sequence[Run]) -> Run:
     audit = Counter[str]()
     for run in runs:
         audit.update({name: count for name, count in run.audit.items() if isinstance(count, int)})
+    for name in audit.keys() & {"labels_without_thresholds", "labels_without_propensities"}:
+        audit[name] = max(run.audit.get(name, 0) for run in runs)  # The runs share their labels, unlike their rows.
     result = replace(
         first,
         statistics=merged(parts) | {"labels": first.statistics["labels"]},

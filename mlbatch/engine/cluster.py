@@ -54,7 +54,7 @@ class ClusterEngine(Engine):
         futures = self.client.get(graph, keys, sync=False)
         try:
             while not any(future.status == "error" for future in futures):
-                with suppress(TimeoutError):
+                with suppress(TimeoutError), self.client.as_current():
                     wait(futures, timeout=0.5)
                     break
                 self._await_workers()

@@ -17,6 +17,7 @@ from mlbatch.layouts.faults import BadCell, Surprise, first_true
 _SEPARATORS = ",;|"
 _BRACKETED = r"(?s)^\s*(?:\[.*\]|\{.*\}|\(.*,.*\)|\(\)|set\(\))\s*$"
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_PAIRED = rf"^\[\s*[\[({{]|^\{{\s*(?:{_QUOTED}|\d+)\s*:"
 _NUMPY_SCALAR = r"^np\.\w+\((.*)\)$"
 
 
@@ -27,6 +28,7 @@ class Cells:
     column: str
     bracketed: bool = False
     separator: str | None = None
+    paired: bool = False  # Whether labels alternate with numbers: {"a": 0.9}, [("a", 0.9)] and the like.
     guessed: bool = False  # Whether the sample chose the separator, so that a later row may contradict it.
 
 
@@ -37,7 +39,7 @@ def read_style(column: str, sample: pl.Series, separator: str | None, facts: fro
     if f"brackets:{column}" in facts or (
         brackets.any() and (separator is None or (brackets.all() and separator != "none"))
     ):
-        return Cells(column, bracketed=True)
+        return Cells(column, bracketed=True, paired=bool(filled.str.contains(_PAIRED).any()))
     if separator is not None:
         return Cells(column, separator={"none": None, "\\t": "\t"}.get(separator, separator))
     found = [
@@ -65,6 +67,21 @@ def split_cells(array: pa.Array, style: Cells, repeating: bool) -> tuple[Array, 
     except BadCell as fault:
         raise fault.of_rows(offsets) from None
     return _without_blanks(offsets, texts.str.replace(r'^"([^"]*)"$', "$1"), indices)
+
+
+def split_pairs(array: pa.Array) -> tuple[Array, pa.Array, pa.Array]:
+    """Offsets, labels and numbers."""
+    cells = to_polars(_as_text(array)).fill_null("")
+    unnamed = cells.str.replace_all(r"""["'](?:label|score)["']\s*:""", "").zip_with(
+        cells.str.contains(r"^\s*\["), cells
+    )
+    words = unnamed.str.replace_all(r"\bnp\.\w+\(", "(").str.extract_all(rf"{_QUOTED}|[^\s,:\[\]{{}}()]+")
+    odd = (words.list.len() % 2 == 1) | ~(cells.str.contains(_BRACKETED) | (cells == ""))
+    _refuse(odd, cells, np.arange(len(cells)), "found {}, where other cells hold pairs of a label and a score")
+    offsets, pieces = _flat(words.to_arrow())
+    firsts = np.arange(0, len(pieces), 2)
+    names, indices = dictionary_of(pieces.take(to_arrow(firsts)))
+    return *_cleaned(offsets // 2, to_polars(names), indices), pieces.take(to_arrow(firsts + 1))
 
 
 def _as_text(array: pa.Array) -> pa.Array:

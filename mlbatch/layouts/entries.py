@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from mlbatch.arrays import Array, is_text, null_mask, offsets_of, plain, text_array, to_arrow, to_numpy
 from mlbatch.batch import order_by_group
-from mlbatch.layouts.cells import Cells, split_cells
+from mlbatch.layouts.cells import Cells, split_cells, split_pairs
 from mlbatch.layouts.faults import BadCell, first_true
 
 _SCORE_FIELDS = ("score", "value", "prob", "probability", "confidence", "logit", "weight")
@@ -40,6 +40,9 @@ def entries_of(array: pa.Array, cells: Cells | None = None, repeating: bool = Tr
         return _from_struct(array, nulls)
     if is_list(kind):
         return _from_lists(array, nulls)
+    if is_text(kind) and cells is not None and cells.paired:
+        offsets, labels, numbers = split_pairs(array)
+        return Entries(offsets, labels, nulls, numbers)
     if is_text(kind) and cells is not None:
         return Entries(*split_cells(array, cells, repeating), nulls)
     if nulls is None:

@@ -239,7 +239,8 @@ def descends_beside(
             pair = sample_of(sample.table, [reading.columns[0], field.name], [field.name])
             try:
                 style = read_style(field.name, _texts(pair, field.name), None, frozenset())
-                if len(_entries(pair, replace(reading, partner=field.name, partner_cells=style))) == len(pair.chunks):
+                parts = _entries(pair, replace(reading, partner=field.name, partner_cells=style))
+                if sum(len(part.lengths) for part in parts) == sum(chunk.rows for chunk in pair.chunks):
                     return str(field.name)
             except DataError:
                 continue

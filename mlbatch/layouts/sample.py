@@ -13,6 +13,7 @@ from mlbatch.sources.table import Chunk, Partition, Table, Wanted, read_chunks
 
 _FILES, _ROWS = 4, 1024
 _MORE_FILES, _MORE_ROWS = 256, 200_000
+_MOST_FAULTS = 50
 T = TypeVar("T")
 
 
@@ -46,13 +47,18 @@ class Sample:
         return [array.type for array in self.arrays(column)]
 
     def each(self, column: str, read: Callable[[Chunk], T]) -> list[T]:
-        """Reads every chunk that can be read. The run refuses the others, unless --where drops their bad rows."""
-        results, faults = [], []
-        for chunk in self.chunks:
+        """Reads around bad rows. The run itself refuses those, unless --where drops them."""
+        results: list[T] = []
+        faults: list[DataError] = []
+        unread = self.chunks[::-1]
+        while unread:
+            chunk = unread.pop()
             try:
                 results.append(read(chunk))
             except BadCell as fault:
                 faults.append(located(fault, chunk, column))
+                parts = (chunk.slice(fault.index + 1, chunk.rows), chunk.slice(0, fault.index))
+                unread += [part for part in parts if part.rows and len(faults) < _MOST_FAULTS]
         if faults and not results:
             raise faults[0]
         return results

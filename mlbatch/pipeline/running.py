@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from mlbatch.align.audit import enforce
@@ -22,7 +23,7 @@ from mlbatch.settings import Settings
 from mlbatch.sources.partitions import pack, with_versions
 from mlbatch.sources.table import File
 from mlbatch.stats.curves import StepChooser, plot_points
-from mlbatch.storage.locations import Location
+from mlbatch.storage.locations import Location, retrying
 from mlbatch.storage.scratch import scratch_folder
 
 _LIBRARIES = 330 * 10**6  # Resident before any row is read.
@@ -39,7 +40,7 @@ def count_run(
 ) -> tuple[Run, Job]:
     started = time.perf_counter()
     facts: frozenset[str] = frozenset()
-    job = plan_job(sources, settings, also)
+    job = retrying(partial(plan_job, sources, settings, also))
     with _engine(settings, progress) as engine:
         while True:
             try:
@@ -52,7 +53,7 @@ def count_run(
                         f"Column {column!r} is not written the same way in every row. Give --separator."
                     ) from None
                 facts |= {surprise.fact}
-                job = plan_job(sources, settings, also, facts)
+                job = retrying(partial(plan_job, sources, settings, also, facts))
 
 
 def _count(job: Job, settings: Settings, engine: Engine, choose: StepChooser) -> Counts:

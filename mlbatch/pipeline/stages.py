@@ -22,9 +22,11 @@ from mlbatch.stats import curves
 from mlbatch.stats.counter import Recipe
 from mlbatch.stats.score_runs import split_into_ranges
 from mlbatch.stats.statistics import Statistics
+from mlbatch.storage.locations import retrying
 
 _CACHED_PIECE = 1 << 26  # Fixed, so that a large file's entries are found again whatever the workers.
-_BUCKET_BYTES = 1 << 24
+_SMALLEST_BUCKET, _LARGEST_BUCKET = 1 << 20, 1 << 24  # In bytes.
+_SMALLEST_RANGE = 1 << 16  # In scores.
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Stages:
                 ]
             )
         else:
-            found = iter(partitions.count_blocks(table.format, chosen))
+            found = iter(retrying(lambda: partitions.count_blocks(table.format, chosen)))
         return [next(found) if needed(file) else (file, None) for file in table.files]
 
     def _zipped_ranges(self) -> list[list[list[Partition]]]:
@@ -133,7 +135,8 @@ class Stages:
         sizes = np.sum([run.bucket_bytes for side in runs for run in side], axis=0)
         total, workers = int(sizes.sum()), self.engine.workers
         buckets = pack(
-            enumerate(sizes.tolist()), max(1 << 20, min(_BUCKET_BYTES, self.plan.budget // 8, total // workers))
+            enumerate(sizes.tolist()),
+            max(_SMALLEST_BUCKET, min(_LARGEST_BUCKET, self.plan.budget // 8, total // workers)),
         )
         groups = pack(((some, int(sizes[some].sum())) for some in buckets), partitions.task_bytes(total, workers))
         bounds = [np.array([*(some[0] for some in group), group[-1][-1] + 1]) for group in groups]
@@ -156,7 +159,9 @@ class Stages:
 
     def _range_entries(self, total: int) -> int:
         carries_more = self.plan.recipe.weighted or self.plan.recipe.buckets
-        return max(1 << 16, min(self.plan.budget // (64 if carries_more else 16), total // (4 * self.engine.workers)))
+        return max(
+            _SMALLEST_RANGE, min(self.plan.budget // (64 if carries_more else 16), total // (4 * self.engine.workers))
+        )
 
 
 def _chosen_steps(table: pl.DataFrame, parts: Sequence[pl.DataFrame], choose: curves.StepChooser) -> list[pl.DataFrame]:

@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import text_array
+from mlbatch.arrays import text_array, to_polars
 from mlbatch.errors import DataError, RunError, listed
 from mlbatch.storage.locations import Location, is_transfer_fault
 
@@ -133,6 +133,10 @@ class Chunk:
     partition: Partition
     start: int  # The first row's number in its file, from 0.
 
+    def slice(self, start: int, stop: int) -> "Chunk":
+        columns = {name: column[start:stop] for name, column in self.columns.items()}
+        return Chunk(columns, stop - start, self.partition, self.start + start)
+
     def column(self, name: str) -> pa.Array:
         if name in self.columns:
             return self.columns[name]
@@ -167,7 +171,7 @@ class Table:
 def read_chunks(format: Format, partition: Partition, wanted: Wanted) -> Iterator[Chunk]:
     file, start = partition.file, partition.start
     with naming_faults(file):
-        for batch in format.read(partition, wanted):
+        for batch in map(_without_views, format.read(partition, wanted)):
             for offset in range(0, batch.num_rows, wanted.most_rows):
                 piece = batch if batch.num_rows <= wanted.most_rows else batch.slice(offset, wanted.most_rows)
                 yield Chunk(dict(zip(wanted.names, piece.columns)), piece.num_rows, partition, start)
@@ -175,6 +179,13 @@ def read_chunks(format: Format, partition: Partition, wanted: Wanted) -> Iterato
     file.check_unchanged()
     if partition.stop not in (None, start):
         raise DataError(f"{file.name} is damaged: it holds fewer rows than it says. Write it again.")
+
+
+def _without_views(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Many of PyArrow's functions do not take the string views that Polars writes."""
+    if not any("_view" in str(kind) for kind in set(batch.schema.types)):
+        return batch
+    return pa.RecordBatch.from_arrays([to_polars(column).to_arrow() for column in batch.columns], batch.schema.names)
 
 
 @contextmanager

@@ -83,8 +83,11 @@ class Location:
         return self.system.open_output_stream(self.path, compression=None)
 
     def read(self) -> bytes:
-        with self.open() as source:
-            return bytes(source.read())
+        def whole() -> bytes:
+            with self.open() as source:
+                return bytes(source.read())
+
+        return retrying(whole)
 
     def make_folder(self) -> None:
         self.system.create_dir(self.path)

@@ -56,6 +56,7 @@ def find_header(
         first, after, cells = next((row for row in rows if _could_be_header(row[2], width)), rows[0])
         _refuse_numbers(cells, file)
     names = list(given) or [cell.strip() or f"Unnamed: {place}" for place, cell in enumerate(cells)]
+    delimiter = delimiter if len(names) > 1 else "\x1f"  # In a single column, commas stand between labels.
     title = " ".join(line.strip(" \n\t,;") for line in lines[:first]).strip()[:60]
     has_rows = len(lines) == _LINES or bool("".join(lines[after:]).strip())
     return Header(delimiter, names, cells, after, title, has_rows, max(map(len, lines)))

@@ -1,0 +1,92 @@
+"""The matrix."""
+
+from dataclasses import dataclass, replace
+
+from scripts.bench.data import Data
+
+K, M = 1000, 1_000_000
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    data: Data
+    arguments: str = ""
+    peers: tuple[str, ...] = ()
+    through: str = "cli"  # Or api, cached, or "cluster N".
+
+
+IDS, NAMES = Data("ids", 96 * M), Data("names", 96 * M)
+SLICED = Data("ids", 50 * M, slices=40)
+JOIN = Data("names", 24 * M, pairing="shuffled")
+DENSE = Data("dense", 4 * M, labels=64, file_rows=250 * K)
+TOP = Data("top", 3 * M, labels=500 * K, file_rows=250 * K)
+LIMIT, CURVES = "--memory-limit 1GB", "-m average_precision_macro,roc_auc_macro"
+AT_FIVE, WIDE = "-m precision@5,recall@5,ndcg@5", "--truth true_* --pred p_*"
+SMALL = Data("ids", 24 * M)
+
+CASES = [
+    Case("sets: ids", IDS, peers=("polars", "duckdb", "spark")),
+    Case("sets: names", NAMES, peers=("polars", "duckdb")),
+    Case("sets: ids, Python API", IDS, through="api"),
+    Case("sets: ids, a tenth", replace(IDS, rows=10 * M), peers=("scikit-learn",)),
+    Case("sets: ids, half", replace(IDS, rows=50 * M), peers=("scikit-learn",)),
+    Case("sets: ids, a billion", replace(IDS, rows=1000 * M)),
+    Case("sets: 1,000 rows", Data("ids", K, labels=10), peers=("scikit-learn",)),
+    Case("labels: 10", replace(SMALL, labels=10), peers=("polars",)),
+    Case("labels: 100,000", replace(SMALL, labels=100 * K)),
+    Case("labels: a million", replace(SMALL, labels=M), peers=("polars",)),
+    Case("labels: a million names", Data("names", 12 * M, labels=M), peers=("polars",)),
+    Case("labels: 500 a row", Data("ids", 240 * K, labels=100 * K, per_row=600, file_rows=20 * K), peers=("polars",)),
+    Case("options: --ci", replace(IDS, rows=50 * M), "--ci"),
+    Case("options: 40 slices", SLICED, "--by slice"),
+    Case("options: 10,000 slices", Data("ids", 12 * M, slices=10 * K), "--by slice"),
+    Case("options: 100,000 slices", Data("ids", 12 * M, slices=100 * K), "--by slice"),
+    Case("options: weights", replace(SMALL, weighted=True), "--weight w"),
+    Case("options: all cached", replace(IDS, rows=50 * M), through="cached"),
+    Case("files: one huge row group", Data("ids", 16 * M, file_rows=16 * M, row_group=16 * M)),
+    Case("files: row groups of 500", Data("names", 6 * M, row_group=500)),
+    Case("files: zstd", replace(NAMES, rows=24 * M, compression="zstd")),
+    Case("files: no dictionary", replace(NAMES, rows=12 * M, dictionary=False)),
+    Case("files: 2,000 small", Data("names", 2 * M, file_rows=K)),
+    Case("files: 20,000 small", Data("names", 20 * M, file_rows=K)),
+    Case("layouts: multi-hot", Data("multihot", 4 * M, labels=64, file_rows=250 * K), peers=("torchmetrics",)),
+    Case("layouts: 5,000 wide columns", Data("wide", 120 * K, labels=2500, file_rows=20 * K), WIDE),
+    Case("layouts: wide scores", replace(DENSE, layout="wide scores"), f"--truth true_* --score p_* {AT_FIVE}"),
+    Case("layouts: structs", replace(DENSE, layout="struct"), AT_FIVE),
+    Case("layouts: maps", Data("map", 3 * M, file_rows=250 * K), AT_FIVE),
+    Case("layouts: JSON cells", Data("json cells", 6 * M)),
+    Case("formats: CSV", Data("cells", 8 * M, format="csv")),
+    Case("formats: one large CSV", Data("cells", 8 * M, file_rows=8 * M, format="csv")),
+    Case("formats: gzipped CSV", Data("cells", 4 * M, format="csv.gz")),
+    Case(
+        "formats: wide CSV",
+        Data("wide scores", M, labels=64, file_rows=250 * K, format="csv"),
+        "--truth true_* --score p_* -m chou",
+    ),
+    Case("formats: JSON Lines", Data("names", 4 * M, format="jsonl")),
+    Case("formats: Arrow IPC", replace(SMALL, format="arrow")),
+    Case("formats: LIBSVM", Data("ids", 4 * M, file_rows=4 * M, format="svm", pairing="position")),
+    Case("formats: TREC", Data("top", 200 * K, file_rows=200 * K, format="trec", pairing="position")),
+    Case("formats: npy", Data("multihot", 4 * M, labels=64, format="npy", pairing="position")),
+    Case("join: shuffled", JOIN, LIMIT, ("polars", "duckdb")),
+    Case("join: ten times the rows", replace(JOIN, rows=240 * M), LIMIT),
+    Case("join: same order", replace(JOIN, pairing="ordered"), LIMIT),
+    Case("join: UUID text", replace(JOIN, pairing="uuid"), LIMIT),
+    Case(
+        "join: long tables",
+        replace(JOIN, rows=6 * M, file_rows=250 * K, pairing="long"),
+        f"{LIMIT} --missing-pred empty",
+    ),
+    Case("join: one id on a quarter of the rows", replace(JOIN, pairing="hot"), f"{LIMIT} --duplicates first"),
+    Case("scores: macro AP and AUC", DENSE, f"{CURVES} {LIMIT}", ("rapidstats", "scikit-learn-curves")),
+    Case("scores: the same, ten times the rows", replace(DENSE, rows=40 * M), f"{CURVES} {LIMIT}"),
+    Case("scores: the same, --ci", DENSE, f"{CURVES} {LIMIT} --ci"),
+    Case("scores: the same, sorted and tied", replace(DENSE, layout="tied"), f"{CURVES} {LIMIT}"),
+    Case("scores: micro AP and AUC", DENSE, f"-m average_precision_micro,roc_auc_micro {LIMIT}"),
+    Case("scores: LRAP, ranking loss, coverage", DENSE, "-m lrap,ranking_loss,coverage_error"),
+    Case("scores: thresholded", DENSE, "-m chou"),
+    Case("scores: top 40 of 500,000", TOP, f"--score-labels top {AT_FIVE}", ("napkinxc",)),
+    Case("cluster: one worker", IDS, through="cluster 1"),
+    Case("cluster: two workers", IDS, through="cluster 2"),
+]

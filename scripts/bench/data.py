@@ -1,0 +1,235 @@
+"""Seeded synthetic inputs. Labels follow Zipf's law, and a model that is right about two times in three."""
+
+import gzip
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+DISTINCT_FILES = 12  # One table's further files are hard links to these.
+
+
+@dataclass(frozen=True)
+class Data:
+    layout: str
+    rows: int
+    labels: int = 1000
+    per_row: int = 4
+    file_rows: int = 1_000_000
+    format: str = "parquet"
+    slices: int = 0
+    weighted: bool = False
+    row_group: int | None = None
+    compression: str = "snappy"
+    dictionary: bool = True
+    pairing: str = ""  # For two tables: shuffled, ordered, uuid, long, hot or position.
+
+    def folder(self, root: Path) -> Path:
+        return root / "-".join(str(getattr(self, field.name)) for field in fields(self))
+
+    def tiny(self) -> "Data":
+        return replace(self, rows=1000, file_rows=1000, slices=min(self.slices, 40))
+
+
+def zipf(random: np.random.Generator, labels: int, size: int) -> np.ndarray:
+    return np.minimum(np.exp(random.random(size) * np.log(2 * labels + 1)) / 2 - 0.5, labels - 1).astype(np.int32)
+
+
+def label_sets(data: Data, random: np.random.Generator, rows: int) -> tuple[pa.Array, pa.Array]:
+    owners = np.repeat(
+        np.arange(rows), 1 + random.poisson(data.per_row * (1.2 if data.labels < 50 else 1.05) - 1, rows)
+    )
+    true = zipf(random, data.labels, len(owners))
+    predicted = np.where(random.random(len(true)) < 0.67, true, zipf(random, data.labels, len(true)))
+
+    def lists(owners: np.ndarray, labels: np.ndarray) -> pa.Array:
+        cells = np.sort(owners * data.labels + labels)
+        cells = cells[np.diff(cells, prepend=-1) != 0]
+        return pa.ListArray.from_arrays(
+            np.searchsorted(cells, np.arange(rows + 1) * data.labels), (cells % data.labels).astype(np.int32)
+        )
+
+    moved = np.where(random.random(len(owners)) < 0.1, random.integers(0, rows, len(owners)), owners)
+    return lists(owners, true), lists(moved, predicted)
+
+
+def named(lists: pa.Array, labels: int) -> pa.Array:
+    names = pl.select(pl.format("label_{}", pl.int_range(labels))).to_series().to_arrow()
+    return pa.ListArray.from_arrays(lists.offsets, names.cast(pa.string()).take(lists.values))
+
+
+def hot(lists: pa.Array, labels: int) -> np.ndarray:
+    matrix = np.zeros((len(lists), labels), np.int8)
+    matrix[lists.value_parent_indices().to_numpy(), lists.values.to_numpy()] = 1
+    return matrix
+
+
+def vectors(matrix: np.ndarray) -> pa.Array:
+    return pa.ListArray.from_arrays(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.ravel())
+
+
+def scored(random: np.random.Generator, is_true: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(2 - 2.5 * is_true.astype(np.float32) - random.standard_normal(is_true.shape, np.float32)))
+
+
+def top_k(data: Data, random: np.random.Generator, truth: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Forty distinct labels a row, best first, with the row's first true label among them."""
+    rows, first = len(truth), truth.values.to_numpy()[truth.offsets.to_numpy()[:-1]]
+    steps = np.cumsum(1 + zipf(random, data.labels // 45, rows * 40).reshape(rows, 40), axis=1)
+    labels = ((first[:, None] + steps - steps[:, :1]) % data.labels).astype(np.int32)
+    scores = scored(random, np.broadcast_to(np.arange(40) == 0, labels.shape))
+    order = np.argsort(-scores, axis=1)
+    return vectors(np.take_along_axis(labels, order, 1)), np.take_along_axis(scores, order, 1)
+
+
+def columns(data: Data, part: int, rows: int) -> dict:
+    random = np.random.default_rng([7, part])
+    truth, pred = label_sets(data, random, rows)
+    sets, made = {"y_true": truth, "y_pred": pred}, {}
+    if data.layout in ("ids", "names", "cells", "json cells"):
+        made = sets if data.layout == "ids" else {name: named(lists, data.labels) for name, lists in sets.items()}
+        if "cells" in data.layout:
+            template, joiner = ("{}", ",") if data.layout == "cells" else ('["{}"]', '", "')
+            cells = {
+                name: pl.select(pl.format(template, pl.Series(lists).list.join(joiner))) for name, lists in made.items()
+            }
+            made = {name: frame.to_series().replace('[""]', "[]").to_arrow() for name, frame in cells.items()}
+    elif data.layout == "multihot":
+        made = {name: vectors(hot(lists, data.labels)) for name, lists in sets.items()}
+    elif data.layout in ("wide", "wide scores"):
+        sides = {"true": hot(truth, data.labels)}
+        sides["p"] = hot(pred, data.labels) if data.layout == "wide" else scored(random, sides["true"])
+        made = {
+            f"{side}_{label}": column for side, matrix in sides.items() for label, column in enumerate(matrix.T.copy())
+        }
+    elif data.layout in ("dense", "tied"):
+        scores = scored(random, hot(truth, data.labels))
+        made = {
+            "y_true": truth,
+            "y_score": vectors(scores if data.layout == "dense" else np.sort(scores.round(1), axis=0)),
+        }
+    elif data.layout == "struct":
+        scores = scored(random, hot(truth, data.labels))
+        fields = [f"label_{label}" for label in range(data.labels)]
+        made = {
+            "y_true": named(truth, data.labels),
+            "y_score": pa.StructArray.from_arrays(list(scores.T.copy()), fields),
+        }
+    else:
+        top, scores = top_k(data, random, truth)
+        made = {"y_true": truth, "top": top, "y_score": vectors(scores)}
+        if data.layout == "map":
+            pairs = pa.MapArray.from_arrays(top.offsets, named(top, data.labels).values, pa.array(scores.ravel()))
+            made = {"y_true": named(truth, data.labels), "y_score": pairs}
+    if data.slices:
+        made["slice"] = (
+            pl.select(pl.format("s{}", pl.Series(random.integers(0, data.slices, rows)))).to_series().to_arrow()
+        )
+    if data.weighted:
+        made["w"] = random.random(rows)
+    return made
+
+
+def write(data: Data, table: pa.Table, path: Path) -> None:
+    if data.format == "parquet":
+        dictionary = [
+            f"{name}{leaf}" for name in table.column_names if name != "y_score" for leaf in ("", ".list.element")
+        ]
+        dictionary = data.dictionary and (data.layout == "map" or dictionary)
+        pq.write_table(
+            table,
+            path,
+            row_group_size=data.row_group,
+            compression=data.compression,
+            use_dictionary=dictionary,
+            write_page_checksum=True,
+        )
+        return
+    frame = pl.DataFrame(table)
+    with gzip.open(path, "wb", 1) if data.format.endswith(".gz") else path.open("wb") as sink:
+        if data.format.startswith("csv"):
+            frame.write_csv(sink)
+        elif data.format == "jsonl":
+            frame.write_ndjson(sink)
+        elif data.format == "arrow":
+            with pa.ipc.new_file(sink, table.schema) as writer:
+                writer.write_table(table, 65_536)
+        elif data.format == "npy":
+            np.save(sink, table.column(0).chunk(0).values.to_numpy().reshape(len(table), -1))
+        else:
+            _as_lines(data, frame).write_csv(sink, include_header=False, quote_style="never")
+
+
+def _as_lines(data: Data, frame: pl.DataFrame) -> pl.DataFrame:
+    if data.format == "svm":
+        labels = pl.first().cast(pl.List(pl.String)).list.join(",")
+        return frame.select(pl.format("{} 1:0.5 7:0.25 19:1" if "y_true" in frame.columns else "{}", labels))
+    frame = frame.with_row_index("id")
+    if "y_true" in frame.columns:
+        return frame.explode("y_true").select(pl.format("{} 0 d{} 1", "id", "y_true"))
+    return frame.explode("top", "y_score").select(pl.format("{} Q0 d{} 1 {} run", "id", "top", "y_score"))
+
+
+def write_pair(data: Data, pool: pa.Table, part: int, folder: Path) -> None:
+    """Each side holds the ids 0 to rows - 1 in its own order. An id's labels are those of one row of the pool."""
+    places = np.arange(part * data.file_rows, min((part + 1) * data.file_rows, data.rows))
+    for side, stride in (("predictions", 1_000_000_007), ("labels", 998_244_353)):
+        ids = (
+            places
+            if data.pairing in ("ordered", "position")
+            else np.random.default_rng(stride + part).permutation(places * stride % data.rows)
+        )
+        table = (
+            pool.select(["y_true"] if side == "labels" else pool.column_names[1:])
+            .take(ids % len(pool))
+            .combine_chunks()
+        )
+        if data.pairing == "long":
+            lists = table.column(0).chunk(0)
+            table = pa.table({"id": ids[lists.value_parent_indices().to_numpy()], "label": lists.values})
+        elif data.pairing == "uuid":
+            halves = np.stack(
+                [ids.astype(np.uint64) * np.uint64(factor) for factor in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9)],
+                axis=1,
+            )
+            text = pl.Series(pa.Array.from_buffers(pa.binary(16), len(ids), [None, pa.py_buffer(halves)])).bin.encode(
+                "hex"
+            )
+            table = table.append_column("id", text.str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-").to_arrow())
+        elif data.pairing != "position":
+            table = table.append_column(
+                "id", pa.array(np.where(ids % 4 == 0, 0, ids) if data.pairing == "hot" else ids)
+            )
+        write(data, table, folder / side / f"part-{part}.{data.format}")
+
+
+def build(data: Data, root: Path) -> list[str]:
+    """The paths to evaluate, made if they are not there yet."""
+    folder, parts = data.folder(root), range(-(-data.rows // data.file_rows))
+    if not (folder / "_SUCCESS").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        for side in ("predictions", "labels") if data.pairing else ("",):
+            (folder / side).mkdir(parents=True)
+        rows = min(data.rows, data.file_rows)
+        with ThreadPoolExecutor(2) as threads:
+            if data.pairing:
+                pool = pa.table(columns(data, 0, min(rows, 1_000_000)))
+                list(threads.map(lambda part: write_pair(data, pool, part, folder), parts))
+            else:
+                paths = [folder / f"part-{part}.{data.format}" for part in parts]
+                list(
+                    threads.map(
+                        lambda part: write(data, pa.table(columns(data, part, rows)), paths[part]),
+                        parts[:DISTINCT_FILES],
+                    )
+                )
+                for part in parts[DISTINCT_FILES:]:
+                    os.link(paths[part % DISTINCT_FILES], paths[part])
+        (folder / "_SUCCESS").touch()
+    return [str(folder / side) for side in ("predictions", "labels")] if data.pairing else [str(folder)]

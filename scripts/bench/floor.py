@@ -1,0 +1,73 @@
+"""The floor: decode the same files on every core, with the fastest parser for each, and do nothing else."""
+
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import csv, json
+
+
+def parquet(path: Path) -> None:
+    file = pq.ParquetFile(path)
+    group, leaves = file.metadata.row_group(0), range(file.metadata.num_columns)
+    texts = [
+        leaf
+        for leaf in leaves
+        if group.column(leaf).physical_type == "BYTE_ARRAY" and "." in group.column(leaf).path_in_schema
+    ]
+    cells = sum(group.column(leaf).num_values for leaf in leaves) // group.num_rows
+    coded = texts if group.num_rows > 5000 else None
+    file = pq.ParquetFile(
+        path,
+        metadata=file.metadata,
+        read_dictionary=coded,
+        pre_buffer=False,
+        buffer_size=1 << 18,
+        page_checksum_verification=True,
+    )
+    rows = max(min(2**20 // cells, 2**17), 1600 * (len(leaves) > 100))
+    for groups in [[each] for each in range(file.num_row_groups)] if coded else [None]:
+        for batch in file.iter_batches(rows, groups, use_threads=False):
+            split_cells(batch)
+
+
+def split_cells(batch: pa.RecordBatch) -> None:
+    """A cell that lists labels is not parsed until it is split."""
+    for name in {"y_true", "y_pred"} & set(batch.schema.names):
+        if batch[name].type in (pa.string(), pa.large_string()):
+            pc.split_pattern(batch[name], ",")
+
+
+def decode(path: Path) -> None:
+    ending = path.name.partition(".")[2].removesuffix(".gz")
+    if ending == "parquet":
+        parquet(path)
+    elif ending == "csv":
+        for batch in csv.open_csv(path):
+            split_cells(batch)
+    elif ending == "jsonl":
+        for _ in json.open_json(path):
+            pass
+    elif ending == "arrow":
+        pa.ipc.open_file(pa.OSFile(str(path))).read_all()
+    elif ending == "npy":
+        np.load(path)
+    elif ending == "trec":
+        pl.read_csv(path, has_header=False, separator=" ")
+    else:
+        labels = pl.col("line").str.extract(r"^(\S*)").str.split(",").cast(pl.List(pl.Int32), strict=False)
+        pl.scan_lines(path).select(labels).collect()
+
+
+if __name__ == "__main__":
+    started = time.perf_counter()
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+        list(threads.map(decode, [path for folder in sys.argv[1:] for path in Path(folder).glob("part-*")]))
+    print(f'{{"seconds": {time.perf_counter() - started}, "metrics": {{}}}}')

@@ -1,0 +1,188 @@
+"""Two tables give the same bits as the one joined table, and the audit is exact."""
+
+import os
+import stat
+import uuid
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mlbatch
+from mlbatch.align import buckets
+from tests.support import cli, named, only, refused, sets_of, stable, synthetic, write
+
+DATA = synthetic(80, labels=5, levels=10)
+OPTIONS = {"metric": "all", "by": ["country", "country,part"], "weight": "w", "per_label": True}
+IDS = {
+    "integers": lambda side, n: {"id": pa.array([n * 7 - 50 for n in n], (pa.int32(), pa.int64())[side])},
+    "number and text": lambda side, n: {"id": [str(n) if side else n for n in n]},
+    "double and unsigned": lambda side, n: {"id": pa.array(n, (pa.float64(), pa.uint64())[side])},
+    "huge": lambda side, n: {"id": pa.array([2**63 + n for n in n], pa.uint64())},
+    "uuid and text": lambda side, n: {
+        "id": [str(uuid.UUID(int=n << 90)).upper() for n in n]
+        if side
+        else pa.array([uuid.UUID(int=n << 90).bytes for n in n], pa.uuid())
+    },
+    "compound": lambda side, n: {"id": [n // 9 for n in n], ("a", "b")[side]: [f"k{n % 9}" for n in n]},
+}
+
+
+def two_tables(kind="integers"):
+    predictions = only(DATA, "y_pred", "y_score") | {"part": [n % 2 for n in DATA["id"]], "w": [99] * 80}
+    return pa.table(predictions | IDS[kind](0, DATA["id"])), pa.table(
+        only(DATA, "y_true", "country", "w") | IDS[kind](1, DATA["id"])
+    )
+
+
+@pytest.fixture(scope="module")
+def joined():
+    return stable(mlbatch.evaluate(DATA | {"part": [n % 2 for n in DATA["id"]]}, **OPTIONS))
+
+
+@settings(max_examples=18)
+@given(st.sampled_from(list(IDS)), st.integers(0, 1000), st.booleans())
+def test_any_two_tables_shuffled_and_split(tiny_tasks, tmp_path_factory, joined, kind, seed, same_order):
+    random = np.random.default_rng(seed)
+    orders = [random.permutation(80)] * 2 if same_order else [random.permutation(80) for _ in "ab"]
+    folders = [
+        write(
+            tmp_path_factory.mktemp("side"),
+            table.take(order),
+            random.integers(0, 80, random.integers(5)),
+            int(random.integers(3, 80)),
+        )
+        for table, order in zip(two_tables(kind), orders)
+    ]
+    assert stable(mlbatch.evaluate(*folders, id=["id", "a=b"] if kind == "compound" else None, **OPTIONS)) == joined
+
+
+def test_by_position_with_files_in_natural_order(tiny_tasks, tmp_path, joined):
+    predictions, labels = two_tables()
+    folders = write(tmp_path / "p", predictions, range(5, 80, 5)), write(tmp_path / "t", labels, [33], 7)
+    assert stable(mlbatch.evaluate(*folders, by_position=True, **OPTIONS)) == joined
+    refused(4, "80 rows and the labels 79", predictions, labels[1:], by_position=True)
+    refused(2, "--id COL.*--by-position", predictions.drop_columns("id"), labels)
+    expected = mlbatch.evaluate(DATA, where="country = 'de' AND id % 2 = 1").metrics
+    assert mlbatch.evaluate(*folders, by_position=True, where="country = 'de' AND part = 1").metrics == expected
+
+
+def test_tables_in_the_same_order_move_nothing(tiny_tasks, tmp_path, monkeypatch):
+    spilt, original = [], buckets.write_spill
+    monkeypatch.setattr(buckets, "write_spill", lambda folder, arrays: spilt.extend(arrays) or original(folder, arrays))
+    predictions, labels = two_tables()
+    mlbatch.evaluate(write(tmp_path / "p", predictions, [30]), write(tmp_path / "t", labels, [50]), metric="chou")
+    assert not spilt
+    mlbatch.evaluate(predictions[::-1], labels[::-1], metric="chou")
+    assert set(spilt) == {"id/0", "value/live"}
+
+
+def test_long_tables_spread_over_files(tiny_tasks, tmp_path):
+    cells = [(row, label) for row in range(80) for label in range(5)]
+    long = pa.table(
+        {
+            "id": [row for row, _ in cells],
+            "label": [f"L{label:03}" for _, label in cells],
+            "score": [DATA["y_score"][row][label] for row, label in cells],
+            "relevant": [int(label in DATA["y_true"][row]) for row, label in cells],
+            "country": [DATA["country"][row] for row, _ in cells],
+        }
+    ).take(np.random.default_rng(0).permutation(400))
+    options = {"metric": "all", "by": "country"}
+    expected = stable(mlbatch.evaluate(DATA, pred="none", **options))
+    scores = write(tmp_path / "p", long.select(["id", "label", "score"]), [100, 250])
+    truth = write(tmp_path / "t", long.drop_columns("score")[::-1], [30, 300])
+    assert stable(mlbatch.evaluate(scores, truth, relevance="relevant", **options)) == expected
+    assert stable(mlbatch.evaluate(long, relevance="relevant", **options)) == expected
+    wide = {"id": DATA["id"], "y_true": named(DATA["y_true"]), "country": DATA["country"]}
+    assert stable(mlbatch.evaluate(scores, wide, **options)) == expected
+    refused(4, "ids whose rows differ in a column of --by", long, relevance="relevant", by="score", score="score")
+
+
+def test_long_label_tables():
+    predictions, labels = {"id": [1, 2, 1], "label": ["a", "b", "b"]}, {"id": [2, 1, 1], "y_true": ["c", "b", "a"]}
+    refused(4, "1 repeated id, such as 1.*--truth-layout long", predictions, labels)
+    assert mlbatch.evaluate(predictions, labels, truth_layout="long").metrics["exact_match"] == 0.5
+
+
+def test_sampler_padding(tmp_path):
+    folder = write(tmp_path, sets_of(("a", "b"), ("a", "a"), ("a", "a"), ("a", "b")) | {"id": [1, 3, 2, 1]}, [2])
+    assert "1 repeated id, such as 1." in cli("evaluate", folder, "--id", "id", code=4).stderr
+    result = mlbatch.evaluate(folder, id="id", duplicates="first")
+    assert (result.metrics["exact_match"], result.audit["duplicate_ids"]) == (2 / 3, 1)
+    assert "give --id id" in cli("evaluate", folder).stderr
+
+
+def test_first_means_first_by_path_then_row(tiny_tasks, tmp_path):
+    folder = write(tmp_path, sets_of(("a", "a"), *[("a", "b")] * 599) | {"id": [5] * 600}, range(50, 600, 50))
+    result = mlbatch.evaluate(folder, id="id", duplicates="first")
+    assert (result.rows, result.metrics["exact_match"]) == (1, 1)
+
+
+PREDICTIONS = {"id": [1, 2, 4, 5], "y_pred": [["a"], ["a"], ["b"], ["b"]]}
+LABELS = {"id": [3, 2, 1], "y_true": [["a"], ["a"], ["a"]], "k": ["x", "y", "x"], "w": [1, 2, 3]}
+
+
+def test_the_audit_stops_the_run_and_names_ids():
+    refused(
+        4,
+        "(?s)1 id with no prediction, such as 3.*--missing-pred.*2 ids with no labels, such as 4; 5",
+        PREDICTIONS,
+        LABELS,
+    )
+    with_null = PREDICTIONS | {"id": [1, 2, 3, None]}
+    refused(4, "1 row with a null id, such as the predictions row 4", with_null, LABELS)
+    assert mlbatch.evaluate(with_null, LABELS, nulls="skip").audit["null_ids"] == 1
+    refused(
+        4,
+        "missing from the table with the weights",
+        PREDICTIONS,
+        LABELS,
+        weight="w",
+        missing_pred="skip",
+        missing_truth="empty",
+    )
+
+
+@pytest.mark.parametrize(
+    ("pred", "truth", "rows"), [("skip", "skip", 2), ("empty", "skip", 3), ("skip", "empty", 4), ("empty", "empty", 5)]
+)
+def test_policies(pred, truth, rows):
+    result = mlbatch.evaluate(PREDICTIONS, LABELS, missing_pred=pred, missing_truth=truth, by="k")
+    assert (result.rows, result.metrics["exact_match"]) == (rows, 2 / rows)
+    assert (result.audit["missing_pred"], result.audit["missing_truth"]) == (1, 2)
+    assert (None in result.slices["k"].to_list()) == (truth == "empty")
+
+
+def test_where_on_two_tables(tmp_path):
+    predictions = {"id": [1, 1, 2, 2, 3], "model": list("ababb"), "y_pred": [["a"], ["b"], ["a"], ["a"], ["a"]]}
+    result = mlbatch.evaluate(predictions, LABELS, where="model = 'a' AND k = 'x'")
+    assert (result.rows, result.metrics["exact_match"], result.audit["missing_pred"]) == (1, 1, 0)
+    refused(2, "from both tables", predictions, LABELS, where="model = 'a' OR k = 'x'")
+    write(tmp_path / "day=1", pa.table(PREDICTIONS)[:2])
+    write(tmp_path / "day=2", {"id": [3], "y_pred": [["a"]]})
+    refused(4, "--where left files of one table unread", tmp_path, LABELS, where="day = 1")
+    assert mlbatch.evaluate(tmp_path, LABELS, where="day = 1", missing_pred="skip").rows == 2
+
+
+def test_scratch_is_private_and_is_removed(tmp_path, monkeypatch):
+    modes, original = [], buckets.write_spill
+    monkeypatch.setattr(
+        buckets,
+        "write_spill",
+        lambda folder, arrays: modes.append(os.stat(folder.path).st_mode) or original(folder, arrays),
+    )
+    refused(4, "no prediction", PREDICTIONS, LABELS, scratch=tmp_path)
+    mlbatch.evaluate(PREDICTIONS, LABELS, scratch=tmp_path, missing_pred="skip", missing_truth="skip")
+    assert {stat.S_IMODE(mode) for mode in modes} == {0o700}
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_task_that_runs_twice_counts_once(tiny_tasks, monkeypatch, joined):
+    from mlbatch.engine import graph
+
+    monkeypatch.setattr(graph, "retrying", lambda action: [action(), action()][1])
+    predictions, labels = two_tables()
+    assert stable(mlbatch.evaluate(predictions[::-1], labels, **OPTIONS)) == joined

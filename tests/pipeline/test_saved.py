@@ -1,0 +1,128 @@
+"""Saved runs, and merging them."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+import mlbatch
+from mlbatch import saved
+from tests.support import cli, cli_json, only, refused, sets_of, stable, synthetic, write
+
+TABLE = pa.table(synthetic(300, levels=20))
+OPTIONS = {"by": "country", "ci": True, "id": "id", "per_label": True, "confusions": 4, "weight": "w"}
+KEPT = Path(__file__).parent / "saved_runs"
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_saved_run_reads_back_whole(tmp_path):
+    result = mlbatch.evaluate(TABLE, output=tmp_path / "run", gate="map>0.1", **OPTIONS)
+    assert {path.name for path in (tmp_path / "run").iterdir()} == {
+        "result.json",
+        "per_label.parquet",
+        "slices.parquet",
+        "report.html",
+        "statistics",
+    }
+    assert (
+        json.loads((tmp_path / "run/result.json").read_text())
+        == result.to_dict()
+        == cli_json("report", tmp_path / "run")
+    )
+    others = "mcc_weighted,recall@2,f2_samples,roc_auc_weighted"
+    assert mlbatch.load(tmp_path / "run", others).metrics == mlbatch.evaluate(TABLE, metric=others, weight="w").metrics
+    assert "lacks the statistics" in cli("report", tmp_path / "run", "-m", "roc_auc_micro", code=2).stderr
+
+
+@pytest.mark.parametrize("folder", sorted(KEPT.iterdir()) if KEPT.exists() else [], ids=lambda folder: folder.name)
+def test_runs_saved_by_earlier_versions_still_open(folder):
+    """Never regenerate these. A new format adds a folder."""
+    stored, loaded = json.loads((folder / "result.json").read_text()), mlbatch.load(folder).to_dict()
+    assert loaded["metrics"] == pytest.approx(stored["metrics"], rel=1e-15)
+    assert only(loaded, "rows", "labels", "confusions", "gates", "conventions") == only(
+        stored, "rows", "labels", "confusions", "gates", "conventions"
+    )
+    for ours, theirs in zip(loaded["per_label"], stored["per_label"], strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-12)
+    for ours, theirs in zip(loaded["slices"], stored["slices"], strict=True):
+        assert ours["by"] == theirs["by"] and ours["intervals"]["f1_micro"] == pytest.approx(
+            theirs["intervals"]["f1_micro"]
+        )
+    assert "<html" in mlbatch.load(folder).render("html")
+
+
+@pytest.mark.parametrize("place", ["data/run", "data"])
+def test_a_run_inside_the_input_is_not_input(tmp_path, place):
+    write(tmp_path / "data", TABLE)
+    for path in ("data", "data", "data/**/*.parquet"):
+        result = mlbatch.evaluate(f"{tmp_path}/{path}", metric="chou", output=tmp_path / place)
+        assert (result.rows, result.run.facts["files_skipped"]) == (300, 0)
+
+
+def test_other_files_are_never_touched(tmp_path):
+    (tmp_path / "result.json").write_text("mine")
+    refused(2, "mlbatch did not write", "never read", output=tmp_path)
+    refused(2, "is a file", "never read", output=tmp_path / "result.json")
+    mlbatch.evaluate(TABLE, output=tmp_path / "run")
+    for name in ("notes.txt", "statistics/mine.parquet"):
+        (tmp_path / "run" / name).write_text("mine")
+    mlbatch.evaluate(sets_of(("a", "a")), output=tmp_path / "run")
+    assert list(contents(tmp_path).values()).count(b"mine") == 3
+    assert mlbatch.load(tmp_path / "run").rows == 1 and len(list((tmp_path / "run/statistics").iterdir())) == 5
+
+
+def test_a_failed_run_leaves_the_last_good_one(tmp_path, monkeypatch):
+    mlbatch.evaluate(TABLE, output=tmp_path / "run")
+    good, original = contents(tmp_path), saved.Location.write
+    refused(4, "null", {"y_true": [None], "y_pred": [[1]]}, output=tmp_path / "run")
+
+    def failing(location, data):
+        if location.name == "report.html":
+            raise OSError(28, "No space left on device")
+        original(location, data)
+
+    monkeypatch.setattr(saved.Location, "write", failing)
+    refused(1, "No space", TABLE[:9], output=tmp_path / "run")
+    assert contents(tmp_path) == good
+
+
+def test_damaged_and_later_runs_are_refused(tmp_path):
+    cli("report", tmp_path, code=2)
+    mlbatch.evaluate(TABLE, metric="chou", output=tmp_path)
+    next(tmp_path.glob("statistics/overlaps*")).write_bytes(b"x")
+    assert "checksum" in cli("report", tmp_path, code=4).stderr
+    (tmp_path / "statistics/mlbatch-run.json").write_text('{"format_version": 2}')
+    assert "later mlbatch" in cli("report", tmp_path, code=4).stderr
+
+
+def test_days_merge_into_the_same_bits_as_one_run(tmp_path):
+    options = OPTIONS | {"propensities": {0: 9, 1: 3}, "train_rows": 40}
+    for day, rows in enumerate((TABLE[:3], TABLE[3:120], TABLE[120:])):
+        mlbatch.evaluate(write(tmp_path / f"data/{day}", rows), output=tmp_path / f"runs/{day}", **options)
+    outcome = cli("merge", tmp_path / "runs/0", tmp_path / "runs/1", "-o", tmp_path / "early")
+    assert (
+        "Ids are not checked" in outcome.stderr
+        and "Cannot merge 'average_precision_macro', 'roc_auc_macro'" in outcome.stderr
+    )
+    week = mlbatch.merge(tmp_path / "runs/2", tmp_path / "early")
+    assert stable(week) == stable(mlbatch.evaluate(tmp_path / "data", metric=list(week.metrics), **options))
+    assert "1/part-0.parquet" in cli("merge", tmp_path / "early", tmp_path / "runs/1", code=4).stderr
+
+
+def test_merging_unlike_runs():
+    first = mlbatch.evaluate(sets_of(("a", "a")) | {"k": [1]}, by="k", ci=True)
+    both = mlbatch.merge([first, mlbatch.evaluate(sets_of(("b", "c")), nulls="skip")])
+    assert (both.metrics["hamming_loss"], both.intervals, len(both.slices)) == (1 / 3, {}, 0)
+    assert sum("Left out" in note for note in both.notes) == 2
+    unlike = {
+        "zero_division": mlbatch.evaluate(sets_of(("a", "a")), zero_division=1),
+        "has ids": mlbatch.evaluate([[3]], [[3]]),
+        "counted": first,
+    }
+    for message, other in unlike.items():
+        with pytest.raises(mlbatch.DataError, match=message):
+            mlbatch.merge(first, other)
