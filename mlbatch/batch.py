@@ -182,3 +182,34 @@ def hashed(*columns: Column) -> Array:
     else:
         hashing.hash_integers(np.ascontiguousarray(last).view(np.uint64), out)
     return hashed(hashed(*earlier) * np.uint64(3) + out) if earlier else out
+
+
+class Numbering:
+    """Numbers 64-bit keys from 0, in the order of first sight."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._known, self._slots = np.empty(0, np.int64), np.zeros(1, np.int32)
+
+    @property
+    def keys(self) -> Array:
+        return self._known[: self.count]
+
+    def of(self, keys: Array) -> Array:
+        if self.count + len(keys) > len(self._known):
+            earlier, room = self.keys, 1 << (self.count + len(keys)).bit_length()
+            self.count, self._known, self._slots = 0, np.empty(room, np.int64), np.zeros(2 * room, np.int32)
+            self.of(earlier)
+        numbers = np.empty(len(keys), np.int32)
+        self.count = hashing.number_keys(keys, self._slots, self._known, self.count, numbers)
+        return numbers
+
+
+def numbered(*columns: Array) -> tuple[Array, int]:
+    """A number for each distinct row of the columns, and how many there are. Only the first may pass 32 bits."""
+    numbering = Numbering()
+    *earlier, last = columns
+    numbers = numbering.of(
+        numbered(*earlier)[0].astype(np.int64) << 32 | last if earlier else last.astype(np.int64, copy=False)
+    )
+    return numbers, numbering.count

@@ -26,6 +26,8 @@ Parser = Callable[[Any], Any]
 def text(value: Any) -> str:
     if not isinstance(value, str | os.PathLike | int) or isinstance(value, bool):
         raise ValueError("expected text")
+    if value == "":
+        raise ValueError("it is empty")
     return str(value)
 
 
@@ -84,7 +86,7 @@ def memory_size(value: Any) -> int:
 
 
 def path_or_object(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    return text(value) if isinstance(value, str | os.PathLike) else value
 
 
 def option(parse: Parser, metavar: str, help: str, default: Any = None, short: str = "") -> Any:
@@ -179,8 +181,6 @@ class Settings:
         for name, needed in (("propensities", "train_rows"), ("ci_unit", "ci")):
             if self._given(name) and not self._given(needed):
                 raise UsageError(f"{flag_name(name)} needs {flag_name(needed)}.")
-        if self.separator == "":
-            raise UsageError("--separator is empty. Give a character, or 'none' for one label a cell.")
 
     def _given(self, name: str) -> bool:
         value = getattr(self, name)

@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from mlbatch.arrays import Array, extent, offsets_of, to_polars
-from mlbatch.batch import Batch, Column, Lists, hashed, look_up, order_by_group
+from mlbatch.batch import Batch, Column, Lists, copy_rows, hashed, look_up, order_by_group
 from mlbatch.layouts.codes import Names
 from mlbatch.layouts.ids import as_bytes, id_array
 from mlbatch.layouts.rows import Rows
 from mlbatch.storage.locations import Location
 from mlbatch.storage.scratch import Spill, read_spills, write_spill
+
+_Ordered = dict[str, tuple[Array, Array]]  # A batch's arrays in bucket order, and where each bucket starts.
 
 
 @dataclass(frozen=True)
@@ -41,16 +43,17 @@ def spill_rows(
     keep_removed: bool,
 ) -> Iterator[Run]:
     """With `keep_removed`, a row that was filtered out travels as a bare id, so that its partner is not missing."""
-    held: list[Batch] = []
+    held: list[_Ordered] = []
     size = 0
     for rows in stream:
-        held.append(_to_move(rows, keep_removed))
-        size += held[-1].nbytes + 8 * held[-1].rows
-        if size * 2.5 > budget:
-            yield _write(held, folder, buckets, local_codes)
-            size = 0
+        batch = _to_move(rows, keep_removed)
+        held.append(_ordered(batch, buckets))
+        size += batch.nbytes + 8 * buckets * len(held[-1])
+        if size * 2 > budget:
+            yield _write(held, folder, local_codes)
+            held, size = [], 0
     if held:
-        yield _write(held, folder, buckets, local_codes)
+        yield _write(held, folder, local_codes)
 
 
 def _to_move(rows: Rows, keep_removed: bool) -> Batch:
@@ -69,24 +72,33 @@ def _to_move(rows: Rows, keep_removed: bool) -> Batch:
     )
 
 
-def _write(held: list[Batch], folder: Location, buckets: int, local_codes: dict[str, Names]) -> Run:
-    batch = Batch.concat(held)
-    held.clear()
+def _ordered(batch: Batch, buckets: int) -> _Ordered:
+    """A batch fits the processor's cache, so its rows are far cheaper to reorder than a whole spill's."""
     order, starts = order_by_group((hashed(*batch.ids) & np.uint64(buckets - 1)).astype(np.int32), buckets)
+    batch = batch.take(order)
     columns: dict[str, Column] = {f"list/{name}": column for name, column in batch.lists.items()}
     columns |= {f"value/{name}": column for name, column in batch.values.items()}
     columns |= {f"id/{part}": column for part, column in enumerate(batch.ids)}
-    del batch
-    arrays, cuts = {}, {}
-    for name in list(columns):
-        column = columns.pop(name).take(order)
+    arrays = {}
+    for name, column in columns.items():
         if not isinstance(column, Lists):
-            arrays[name], cuts[name] = column, starts
+            arrays[name] = column, starts
             continue
-        arrays[f"{name}\0lengths"], cuts[f"{name}\0lengths"] = column.lengths.astype(np.int32), starts
+        arrays[f"{name}\0lengths"] = column.lengths.astype(np.int32), starts
         for part, values in (("codes", column.codes), ("scores", column.scores)):
             if values is not None:
-                arrays[f"{name}\0{part}"], cuts[f"{name}\0{part}"] = values, column.offsets[starts]
+                arrays[f"{name}\0{part}"] = values, column.offsets[starts]
+    return arrays
+
+
+def _write(held: list[_Ordered], folder: Location, local_codes: dict[str, Names]) -> Run:
+    arrays, cuts = {}, {}
+    for name in list(held[0]):
+        values, starts = zip(*(batch.pop(name) for batch in held))
+        pieces = np.transpose(starts) + offsets_of(np.array(list(map(len, values))))[:-1]  # By bucket, then batch.
+        offsets = offsets_of(np.diff(pieces, axis=0).reshape(-1))
+        arrays[name] = copy_rows(np.concatenate(values), pieces[:-1].reshape(-1), offsets)
+        cuts[name] = offsets[:: len(held)].copy()
     origins = {}
     for name in list(cuts):
         if names := _names_of(name, local_codes):

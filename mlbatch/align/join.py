@@ -7,8 +7,8 @@ import numpy as np
 
 from mlbatch.align.audit import Audit, Policies
 from mlbatch.align.buckets import Run, read_bucket
-from mlbatch.arrays import Array, dictionary_of, to_arrow
-from mlbatch.batch import Batch, Column, Lists, concat_columns, hashed, order_by_group
+from mlbatch.arrays import Array, dictionary_of, extent
+from mlbatch.batch import Batch, Column, Lists, concat_columns, hashed, numbered, order_by_group
 from mlbatch.layouts.codes import Names
 from mlbatch.layouts.ids import id_array, id_text
 from mlbatch.layouts.rows import Side
@@ -116,10 +116,8 @@ class _ById:
 
 def _numbered(keys: tuple[Column, ...]) -> tuple[Array, int]:
     """Numbers the distinct ids from 0."""
-    distinct, numbers = dictionary_of(id_array(keys[-1]))
-    if len(keys) > 1:
-        distinct, numbers = dictionary_of(to_arrow(_numbered(keys[:-1])[0].astype(np.int64) * len(distinct) + numbers))
-    return numbers, len(distinct)
+    parts = [dictionary_of(id_array(key))[1] if isinstance(key, Lists) else numbered(key)[0] for key in keys]
+    return numbered(*parts) if len(parts) > 1 else (parts[0], extent(parts[0]))
 
 
 def _thinned(batch: Batch) -> Batch:

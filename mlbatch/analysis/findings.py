@@ -158,6 +158,9 @@ class Findings:
             notes.append(
                 f"Counted as different labels, though they look alike: {'; '.join(listed(some) for some in alike[:5])}."
             )
+        for by in range(len(self.run.by)):
+            if alike := labels.lookalikes(self.split(by).slices):
+                notes.append(f"Counted as different slices, though they look alike: {listed(alike[0])}.")
         counts = self.split().table("label_counts").totals
         if counts["fp"].any() and not (counts["support"] * (counts["tp"] + counts["fp"])).any() and self.rows >= 10:
             notes.append(

@@ -85,9 +85,9 @@ def commonest_confusions(run: Run) -> pl.DataFrame:
     return pairs.top_k(count, by=order, reverse=[False, True, True]).sort(order, descending=[True, False, False])
 
 
-def lookalikes(labels: pl.Series) -> list[list[str]]:
+def lookalikes(labels: pl.Series | None) -> list[list[str]]:
     """Labels that differ only in case, surrounding space or Unicode form."""
-    if labels.dtype != pl.String:
+    if labels is None or labels.dtype != pl.String:
         return []
     folded = pl.DataFrame({"label": labels, "key": labels.str.normalize("NFKC").str.strip_chars().str.to_lowercase()})
     alike = folded.filter(pl.col("key").is_duplicated()).group_by("key").agg(pl.col("label").sort()).sort("key")

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
 from mlbatch.storage.locations import Location, retrying
@@ -74,6 +75,8 @@ def _mapping(stage: str, function: Callable[..., Any], items: Sequence[Any], sha
 
 def _call(function: Callable[..., R], shared: Any, item: Any) -> R:
     checkpoint()
+    # glibc keeps freed blocks up to the largest size it has seen freed. Else each batch's arrays fault in afresh.
+    np.empty(31 << 20, np.uint8)
     return retrying(lambda: function(shared, item))
 
 

@@ -41,3 +41,23 @@ def hash_texts(offsets: Array, data: Array, out: Array) -> None:
         elif negative:
             number = uint64(0) - number
         out[row] = _mix(number)
+
+
+@kernel("int64[] int32[]! int64[]! int64 int32[]!")
+def number_keys(keys: Array, slots: Array, known: Array, count: int, numbers: Array) -> int:
+    """Numbers keys in the order of first sight, by linear probing; returns how many are known now.
+
+    `slots` is a power of two long and never full, and holds 1 + a place in `known`, or 0.
+    """
+    mask = uint64(len(slots) - 1)
+    for row in range(len(keys)):
+        key = keys[row]
+        slot = (_mix(uint64(key)) >> uint64(20)) & mask  # The low bits chose the bucket, so all its keys share them.
+        while slots[slot] != 0 and known[uint64(slots[slot] - 1)] != key:
+            slot = (slot + uint64(1)) & mask
+        if slots[slot] == 0:
+            known[count] = key
+            count += 1
+            slots[slot] = count
+        numbers[row] = slots[slot] - 1
+    return count

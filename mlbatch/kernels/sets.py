@@ -6,25 +6,27 @@ from mlbatch.arrays import Array
 from mlbatch.kernels.compile import kernel
 
 
-@kernel("int64[] int32[] int64[] int32[] int32[] T[] boolean int32[]! T[]! int32[,]!", each=("int64", "float64"))
+@kernel(
+    "int64[] int32[] int32[] int64[] int32[] int32[] int32[] T[] int32[]! T[]! int32[,]!", each=("int64", "float64")
+)
 def match_sets(
     true_offsets: Array,
     true_codes: Array,
+    true_cells: Array,
     pred_offsets: Array,
     pred_codes: Array,
+    pred_cells: Array,
     first_cells: Array,
     weights: Array,
-    by_entry: bool,
     stamps: Array,
     tally: Array,
     sizes: Array,
 ) -> None:
     """Adds to each cell's (support, tp, fp), and gives each row's (true size, predicted size, hits).
 
-    A label's cell is its row's first cell plus its code. With `by_entry` every entry has a cell of its own.
-    Empty `first_cells` are all 0, and empty `weights` all 1. Repeats add 0, which is cheaper than a branch.
+    An entry's cell counts from its row's first cell. Empty `first_cells` are all 0, and empty `weights` all 1.
+    A repeat adds 0, which is cheaper than a branch.
     """
-    true_entries = uint64(len(true_codes))
     for row in range(len(true_offsets) - 1):
         in_truth, in_pred = int32(2 * row + 1), int32(2 * row + 2)
         first_cell = uint64(first_cells[row] if len(first_cells) else 0)
@@ -35,14 +37,14 @@ def match_sets(
             new = stamps[code] != in_truth
             stamps[code] = in_truth
             true_size += new
-            tally[uint64(3) * (entry if by_entry else first_cell + code)] += weight * new
+            tally[uint64(3) * (first_cell + uint32(true_cells[entry]))] += weight * new
         for entry in range(uint64(pred_offsets[row]), uint64(pred_offsets[row + 1])):
             code = uint32(pred_codes[entry])
             new, hit = stamps[code] != in_pred, stamps[code] == in_truth
             stamps[code] = in_pred
             pred_size += new
             hits += hit
-            cell = true_entries + entry if by_entry else first_cell + code
+            cell = first_cell + uint32(pred_cells[entry])
             tally[uint64(3) * cell + uint64(2) - uint64(hit)] += weight * new
         sizes[0, row], sizes[1, row], sizes[2, row] = true_size, pred_size, hits
 
@@ -67,8 +69,8 @@ def mark_members(
             member[entry] = stamps[uint32(codes[entry])] == row + 1
 
 
-@kernel("int32[] T[] T[]!", each=("int64", "float64"))
-def add_to_cells(cells: Array, values: Array, tally: Array) -> None:
+@kernel("int32[] T[] int64 T[,]!", each=("int64", "float64"))
+def add_to_cells(cells: Array, values: Array, count: int, tally: Array) -> None:
     """`np.add.at` without the GIL. Empty `values` are all 1."""
     for entry in range(len(cells)):
-        tally[uint32(cells[entry])] += values[entry] if len(values) else 1
+        tally[uint32(cells[entry]), uint64(count)] += values[entry] if len(values) else 1

@@ -150,6 +150,8 @@ class Codebook:
                 raise BadCell(0, "found numbers where other files have names. Write every file the same way")
             ids = as_whole_numbers(labels, "label ids", ". If these are scores, name the column with --score")
             return self._check(self._from_ids(ids), labels)
+        if not as_ids and not pa.types.is_dictionary(labels.type):
+            return self._check(self._from_texts(labels, column, as_ids), labels)
         dictionary, indices = dictionary_of(labels)
         table = self.names.remembered(
             f"{as_ids}{column}", dictionary, lambda texts: self._from_texts(texts, column, as_ids)
@@ -158,18 +160,16 @@ class Codebook:
         return codes if table.min() > _UNKNOWN else self._check(codes, labels)
 
     def _from_texts(self, dictionary: pa.Array, column: str, as_ids: bool) -> Array:
-        texts = to_polars(dictionary.cast(pa.large_string())).fill_null("")
+        texts = to_polars(dictionary).cast(pl.String).fill_null("")
         if not as_ids:
             return self.from_names(texts)
-        # A dictionary may hold the blank that an empty cell left behind.
-        texts = texts.set(texts.is_in(["", *self.ignored]), "0") if (texts == "").any() or self.ignored else texts
-        if not are_whole(texts):
+        unused = texts.is_in(["", *self.ignored])  # A dictionary may hold the blank that an empty cell left behind.
+        ids = texts.filter(~unused)
+        if not are_whole(ids):
             raise Surprise(f"names:{column}")
-        codes = self._from_ids(texts.cast(pl.Int64).to_numpy()).copy()
-        if self.ignored:
-            codes[to_polars(dictionary.cast(pa.large_string())).is_in(self.ignored).fill_null(False).to_numpy()] = (
-                IGNORED
-            )
+        codes = np.full(len(texts), IGNORED, np.int32)
+        if len(ids):
+            codes[~unused.to_numpy()] = self._from_ids(ids.cast(pl.Int64).to_numpy())
         return codes
 
     def from_names(self, texts: pl.Series) -> Array:

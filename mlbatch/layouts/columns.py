@@ -61,7 +61,9 @@ def select_given(role: str, given: tuple[str, ...], table: Table, taken: set[str
 
 def select_usual(role: str, table: Table, taken: set[str], names: Sequence[str] = ()) -> Selection | None:
     usual = names or USUAL[role]
-    found = [name for name in table.description.schema.names if name.lower() in usual and name not in taken]
+    found = [
+        name for name in table.description.schema.names if name.lower().replace(" ", "_") in usual and name not in taken
+    ]
     if len(set(found)) > 1:
         raise UsageError(f"{table.name} has {listed(found)}. Choose one with --{role}.")
     return Selection((found[0],), guessed=True) if found else None

@@ -8,27 +8,25 @@ from typing import TypeVar
 from mlbatch.sources.table import File, Format, Partition, naming_faults
 
 _SMALLEST_TASK = 1 << 20
-_LARGEST_TASK = 1 << 29
+_LARGEST_TASK = 1 << 28
 Counted = tuple[File, list[int] | None]
 T = TypeVar("T")
 
 
 def task_bytes(total: int, workers: int) -> int:
-    """Large enough that a task's own cost vanishes, and small enough that every worker gets several."""
-    return max(_SMALLEST_TASK, min(_LARGEST_TASK, total // (6 * workers)))
+    """Few and equal tasks, in whole rounds of the workers: each one's counts must be merged, which may be many."""
+    rounds = max(2, -(-total // (workers * _LARGEST_TASK)))
+    return max(_SMALLEST_TASK, total // (rounds * workers) + 1)
 
 
 def pack(items: Iterable[tuple[T, int]], size: int) -> list[list[T]]:
     """Neighbouring items, in lists whose sizes add up to about `size`."""
-    packs: list[list[T]] = []
-    filled = size
+    packs: dict[int, list[T]] = {}
+    before = 0
     for item, weight in items:
-        if filled + weight // 2 >= size:
-            packs.append([])
-            filled = 0
-        packs[-1].append(item)
-        filled += weight
-    return packs
+        packs.setdefault((before + weight // 2) // size, []).append(item)
+        before += weight
+    return list(packs.values())
 
 
 def cost(file: File) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from numbers import Real
@@ -26,10 +27,12 @@ def read_vocabulary(source: Any) -> list[str]:
         names = [line.strip() for line in read_text(source, "--vocabulary").strip().replace("\r\n", "\n").split("\n")]
     else:
         names = [str(name) for name in source]
-    if not names or "" in names:
-        line = names.index("") + 1 if names else 1
+    if not any(names):
+        raise UsageError("--vocabulary is empty.")
+    if "" in names:
+        line = names.index("") + 1
         raise UsageError(f"--vocabulary: line {line} is blank, which leaves the later labels' ids in doubt. Remove it.")
-    if any("\r" in name or "\0" in name for name in names):
+    if any("\0" in name for name in names):
         raise UsageError("--vocabulary holds control characters. Save it as UTF-8, with one label on each line.")
     if len(set(names)) < len(names):
         raise UsageError(f"--vocabulary repeats {listed(name for name, count in Counter(names).items() if count > 1)}.")

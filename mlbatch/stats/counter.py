@@ -106,19 +106,19 @@ class Counter:
         self, tallies: _Tallies, group: list[Array], truth: Lists, pred: Lists, weights: Array | None, labels: int
     ) -> Array:
         tally = tallies.label_counts
-        entries = len(truth.labels) + len(pred.labels)
-        grid = tally.grid([*map(extent, group), labels], entries)
-        cells = np.zeros((entries, 3), tally.dtype) if grid is None else grid
-        first_cells = cell_numbers(group, grid.shape[:-1]) if group and grid is not None else np.empty(0, np.int32)
-        sizes, stamps = np.empty((3, len(truth)), np.int32), np.zeros(labels, np.int32)
-        row_weights = np.empty(0, np.int64) if weights is None else weights
-        match_sets(
-            *(truth.offsets, truth.labels, pred.offsets, pred.labels),
-            *(first_cells, row_weights, grid is None, stamps, cells.reshape(-1), sizes),
-        )
+        true_cells, pred_cells, first_cells = truth.labels, pred.labels, np.empty(0, np.int32)
+        grid = tally.grid([*map(extent, group), labels], len(true_cells) + len(pred_cells))
         if grid is None:
             keys = [np.concatenate([truth.spread(key), pred.spread(key)]) for key in group]
-            tally.add([*keys, np.concatenate([truth.labels, pred.labels])], *np.ascontiguousarray(cells.T))
+            cells, grid = tally.hashed_cells([*keys, np.concatenate([true_cells, pred_cells])])
+            true_cells, pred_cells = np.split(cells, [len(true_cells)])
+        elif group:
+            first_cells = cell_numbers(group, grid.shape[:-1])
+        sizes, stamps = np.empty((3, len(truth)), np.int32), np.zeros(labels, np.int32)
+        match_sets(
+            *(truth.offsets, truth.labels, true_cells, pred.offsets, pred.labels, pred_cells, first_cells),
+            *(np.empty(0, np.int64) if weights is None else weights, stamps, grid.reshape(-1), sizes),
+        )
         if self.codebook.vocabulary is None:
             self._seen[:labels] |= stamps != 0
         tallies.overlaps.add([*group, *sizes], *([None] if weights is None else [None, weights]))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from mlbatch.arrays import Array, dictionary_of, to_arrow, to_numpy
-from mlbatch.batch import Batch, hashed, look_up
+from mlbatch.arrays import Array
+from mlbatch.batch import Batch, hashed, look_up, numbered
 from mlbatch.layouts.codes import Names
 from mlbatch.layouts.slices import JOINER
 from mlbatch.stats.statistics import BUCKETS
@@ -26,12 +26,10 @@ class Slicing:
 
     def codes(self, batch: Batch) -> Array:
         parts = [batch.values[f"by:{column}"] for column in self.columns]
-        numbers = parts[0]
         if len(parts) == 1:
-            return numbers
-        for part in parts[1:]:
-            distinct, numbers = dictionary_of(to_arrow(numbers.astype(np.int64) << 32 | part))
-        a_row = np.empty(len(to_numpy(distinct)), np.int64)
+            return parts[0]
+        numbers, count = numbered(*parts)
+        a_row = np.empty(count, np.int64)
         a_row[numbers] = np.arange(batch.rows)
         texts = pl.DataFrame(
             {name: self.column_names[name].texts(part[a_row]) for name, part in zip(self.columns, parts)}

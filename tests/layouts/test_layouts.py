@@ -129,7 +129,11 @@ def test_parallel_lists(expected):
     columns = DATA | {"top": [NAMES] * 60}
     assert stable(mlbatch.evaluate(columns, score_labels="top", **OPTIONS)) == expected
     refused(
-        4, "row 60: found 4 scores beside 1 labels", columns | {"top": [NAMES] * 59 + [["ant"]]}, score_labels="top"
+        4,
+        "row 60: found 4 scores beside 1 labels",
+        columns | {"top": [NAMES] * 59 + [["ant"]]},
+        score_labels="top",
+        **OPTIONS,
     )
     descending = {"y_true": [[1]] * 3, "top": [[5, 1, 2]] * 3, "y_score": [[0.9, 0.5, 0.1]] * 3}
     refused(4, "descend in every row.*--score-labels top", descending)

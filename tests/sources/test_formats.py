@@ -207,7 +207,8 @@ def test_other_encodings_are_named_not_guessed(tmp_path, encoding):
         ("a.csv", "y_true;y_pred;w\na;a;1,234\n", {"weight": "w"}, "decimals or thousands"),
         ("a.csv", "1,0,0.5\n0,1,0.5\n", {"truth": "*"}, "no header.*--pred-columns"),
         ("a.csv", "y_true,y_true,y_pred\na,a,a\n", {}, "more than one column named"),
-        ("a.jsonl", '{"y_true": ["a"], "y_pred": ["a"]}\n{"y_true": ["a"], "y_pr', {}, "not JSON Lines"),
+        ("a.jsonl", '{"y_true": ["a"], "y_pred": ["a"]}\n{"y_true": ["a"], "y_pr', {}, "line 2.*expected JSON Lines"),
+        ("a.csv", "id,y_true,y_pred,w\n1,a,a,2\nTotal,,,2\n", {}, "row of totals"),
         ("a.jsonl", '{"y_true": ["a"], "y_pred": ["a"]}\n{"y_true": ["a"]}', {}, "row 2: found a null"),
     ],
 )

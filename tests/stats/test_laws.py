@@ -43,6 +43,13 @@ def test_sparse_tallies_equal_dense_ones(monkeypatch):
     assert stable(mlbatch.evaluate(TABLE, per_label=True, **OPTIONS)) == dense
 
 
+def test_keys_too_wide_to_pack():
+    counts = tally.Tally(["a", "b", "c"], ["weight"], weighted=False)
+    for value in (1, 2**30, 2**30, 5):
+        counts.add([np.full(2, value, np.int32)] * 3, None)
+    assert sorted(counts.frame()["a", "weight"].rows()) == [(1, 2), (5, 2), (2**30, 4)]
+
+
 def test_a_run_past_the_key_budget_is_refused(monkeypatch):
     monkeypatch.setattr(statistics, "KEY_BUDGET", 100)
     refused(2, "more than 100 counters.*--by", TABLE, by="id")

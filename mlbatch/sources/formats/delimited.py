@@ -1,7 +1,10 @@
 """CSV and TSV. Every cell is read as text; what it means is for the layouts to say."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from mlbatch.arrays import text_array, to_arrow, to_numpy
+from mlbatch.errors import DataError
 from mlbatch.sources.formats.header import Header, find_header
 from mlbatch.sources.formats.streams import open_bytes, open_text
 from mlbatch.sources.table import Description, File, Format, Partition, Wanted, is_index
@@ -42,27 +46,42 @@ class DelimitedFormat(Format):
         cells = {spelling for name, spelling in zip(wanted.names, names) if name in wanted.cells}
         # A row of empty cells is a spreadsheet's blank line, unless all the file holds is label sets.
         empty_rows_count = len(places) == 1 or all(name in cells or is_index(name) for name in places)
-        with open_bytes(partition.file) as source:
-            for whole in self._reader(source, header):
-                batch = _without_rows_like(whole, header.cells) if header.cells else whole
-                batch = batch if empty_rows_count else _without_rows_like(batch, [""] * len(header.names))
-                columns = [batch.column(places[name]) for name in names]
-                yield pa.RecordBatch.from_arrays(
-                    [
-                        column if name in wanted.numbers or name in wanted.cells else _trimmed(column)
-                        for name, column in zip(wanted.names, columns)
-                    ],
-                    names,
-                )
+        for whole in self._batches(partition.file, header):
+            batch = _without_rows_like(whole, header.cells) if header.cells else whole
+            batch = batch if empty_rows_count else _without_rows_like(batch, [""] * len(header.names))
+            _refuse_totals(batch, [places[name] for name in cells], partition.file)
+            columns = zip(wanted.names, (batch.column(places[name]) for name in names))
+            arrays = [
+                part if name in wanted.numbers or name in wanted.cells else _trimmed(part) for name, part in columns
+            ]
+            yield pa.RecordBatch.from_arrays(arrays, names)
 
-    def _reader(self, source: pa.NativeFile, header: Header) -> csv.CSVStreamingReader:
+    def _batches(self, file: File, header: Header) -> Iterator[pa.RecordBatch]:
+        """Skipping a line of spaces takes a callback, and PyArrow can abort at exit if it still holds one.
+
+        So the callback is given only to a file that turns out to need it.
+        """
+        blanks, done = " \t\x1a" + header.delimiter, 0
+        try:
+            with open_bytes(file) as source:
+                for batch in self._reader(source, header, None):
+                    done += 1
+                    yield batch
+        except pa.ArrowInvalid as error:
+            if not re.search(rf"columns, got \d+: [{re.escape(blanks)}]*$", str(error)):
+                raise
+            with open_bytes(file) as source:
+                reader = self._reader(source, header, lambda row: "error" if row.text.strip(blanks) else "skip")
+                yield from islice(reader, done, None)
+
+    def _reader(self, source: pa.NativeFile, header: Header, on_odd_row: Callable[[Any], str] | None) -> Any:
         names = [str(place) for place in range(len(header.names))]
         alone = len(names) == 1  # A blank line may then be an empty set or nothing, so it is read as a null.
         return csv.open_csv(
             source,
             csv.ReadOptions(
                 use_threads=False,
-                block_size=max(1 << 20, min(1024 * header.longest_line, 1 << 23), 4 * header.longest_line),
+                block_size=max(1 << 21, min(1024 * header.longest_line, 1 << 22), 4 * header.longest_line),
                 skip_rows=header.lines,
                 column_names=names,
                 encoding=self.encoding,
@@ -71,7 +90,7 @@ class DelimitedFormat(Format):
                 delimiter=header.delimiter,
                 newlines_in_values=True,
                 ignore_empty_lines=not alone,
-                invalid_row_handler=lambda row: "error" if row.text.strip(" \t\x1a" + header.delimiter) else "skip",
+                invalid_row_handler=on_odd_row,
             ),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
@@ -80,6 +99,14 @@ class DelimitedFormat(Format):
                 quoted_strings_can_be_null=False,
             ),
         )
+
+
+def _refuse_totals(batch: pa.RecordBatch, label_columns: list[int], file: File) -> None:
+    """A spreadsheet's last row of sums would pass for a row with no labels."""
+    if batch.num_rows and label_columns and not any(batch.column(place)[-1].as_py() for place in label_columns):
+        first = batch.column(0)[-1].as_py() or ""
+        if first.strip(" :").lower() in ("total", "totals", "grand total", "sum"):
+            raise DataError(f"{file.name} has a row of totals, starting with {first!r}. Remove it.")
 
 
 def _schema(header: Header) -> pa.Schema:

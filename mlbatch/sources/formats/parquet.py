@@ -50,11 +50,7 @@ class ParquetFormat(Format):
             leaves = {leaf: path[0] for leaf, path in enumerate(reader.reader.column_paths) if path[0] in chosen}
             first = metadata.row_group(groups[0])
             values = sum(first.column(leaf).num_values for leaf in leaves)
-            texts = [
-                leaf
-                for leaf, name in leaves.items()
-                if name in coded and first.column(leaf).physical_type == "BYTE_ARRAY"
-            ]
+            texts = [leaf for leaf, name in leaves.items() if name in coded and _is_coded_text(first.column(leaf))]
             as_dictionary = bool(texts) and values >= _DICTIONARY_PAYS
             if as_dictionary:
                 reader = pq.ParquetFile(source, metadata=metadata, read_dictionary=texts, **options)
@@ -71,6 +67,11 @@ class ParquetFormat(Format):
                     if position >= stop:
                         return
             raise OSError(f"it holds {position:,} of the {stop:,} rows that its footer lists")
+
+
+def _is_coded_text(column: pq.ColumnChunkMetaData) -> bool:
+    """Plain text takes over four bytes a value. Where the writer gave up its dictionary, rebuilding one is slow."""
+    return bool(column.physical_type == "BYTE_ARRAY" and column.total_uncompressed_size < 4 * column.num_values)
 
 
 def _row_groups(metadata: pq.FileMetaData) -> list[int]:
