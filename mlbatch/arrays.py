@@ -39,13 +39,20 @@ def to_polars(array: pa.Array) -> pl.Series:
     return pl.Series("", array)
 
 
+def to_texts(array: pa.Array) -> pl.Series:
+    """With "" for null. A needless step is skipped, since each costs as much as decoding a small file."""
+    texts = to_polars(array)
+    texts = texts if texts.dtype == pl.String else texts.cast(pl.String)
+    return texts.fill_null("") if array.null_count else texts
+
+
 def null_mask(array: pa.Array) -> Array | None:
     return to_numpy(array.is_null()) if array.null_count else None
 
 
 def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
 
 

@@ -84,11 +84,16 @@ def _ordered(batch: Batch, buckets: int) -> _Ordered:
         if not isinstance(column, Lists):
             arrays[name] = column, starts
             continue
-        arrays[f"{name}\0lengths"] = column.lengths.astype(np.int32), starts
+        arrays[f"{name}\0lengths"] = _narrowed(column.lengths), starts
         for part, values in (("codes", column.codes), ("scores", column.scores)):
             if values is not None:
-                arrays[f"{name}\0{part}"] = values, column.offsets[starts]
+                arrays[f"{name}\0{part}"] = _narrowed(values), column.offsets[starts]
     return arrays
+
+
+def _narrowed(values: Array) -> Array:
+    """Scratch is written and read once, so its cost is its bytes."""
+    return values if values.dtype.kind != "i" else values.astype(np.min_scalar_type(extent(values)))
 
 
 def _write(held: list[_Ordered], folder: Location, local_codes: dict[str, Names]) -> Run:
@@ -109,8 +114,11 @@ def _write(held: list[_Ordered], folder: Location, local_codes: dict[str, Names]
 
 
 def _names_of(array: str, local_codes: dict[str, Names]) -> Names | None:
-    is_labels = array.startswith("list/") and array.endswith("\0codes")
-    return local_codes.get("labels" if is_labels else array.removeprefix("value/"))
+    return local_codes.get("labels" if _is_labels(array) else array.removeprefix("value/"))
+
+
+def _is_labels(array: str) -> bool:
+    return array.startswith("list/") and array.endswith("\0codes")
 
 
 def read_bucket(runs: Sequence[Run], bucket: int, local_codes: dict[str, Names]) -> Batch:
@@ -119,6 +127,7 @@ def read_bucket(runs: Sequence[Run], bucket: int, local_codes: dict[str, Names])
         for run in runs
     ]
     arrays = read_spills(pieces)
+    arrays |= {name: array.astype(np.int32) for name, array in arrays.items() if _is_labels(name)}
     for name in runs[0].origins:
         names, start = _names_of(name, local_codes), 0
         for run, (_, ranges) in zip(runs, pieces):

@@ -21,7 +21,7 @@ def order_by_group(groups: Array, cursors: Array, order: Array) -> None:
         cursors[group] += 1
 
 
-@kernel("T[] int64[] int64[] T[]!", each=("uint8", "uint32", "uint64"))
+@kernel("T[] int64[] int64[] T[]!", each=("uint8", "uint16", "uint32", "uint64"))
 def copy_rows(values: Array, starts: Array, out_offsets: Array, out: Array) -> None:
     for row in range(len(starts)):
         source, target = uint64(starts[row]), uint64(out_offsets[row])

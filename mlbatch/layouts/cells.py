@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlbatch.arrays import Array, dictionary_of, offsets_of, to_arrow, to_numpy, to_polars
+from mlbatch.arrays import Array, dictionary_of, offsets_of, to_arrow, to_numpy, to_polars, to_texts
 from mlbatch.errors import DataError, listed, quoted
 from mlbatch.layouts.faults import BadCell, Surprise, first_true
 
@@ -61,7 +61,10 @@ def split_cells(array: pa.Array, style: Cells, repeating: bool) -> tuple[Array, 
     if not repeating:
         return offsets, pieces
     names, indices = dictionary_of(pieces)
-    texts = to_polars(_as_text(names)).str.strip_chars()
+    texts = to_texts(names)
+    if not texts.str.contains(r"""[\s"\[{,;|]|^$""").any() and not pieces.null_count:
+        return offsets, pa.DictionaryArray.from_arrays(to_arrow(indices), names, safe=False)
+    texts = texts.str.strip_chars()
     try:
         _check_plain(texts, indices, style)
     except BadCell as fault:
@@ -71,7 +74,7 @@ def split_cells(array: pa.Array, style: Cells, repeating: bool) -> tuple[Array, 
 
 def split_pairs(array: pa.Array) -> tuple[Array, pa.Array, pa.Array]:
     """Offsets, labels and numbers."""
-    cells = to_polars(_as_text(array)).fill_null("")
+    cells = to_texts(array)
     unnamed = cells.str.replace_all(r"""["'](?:label|score)["']\s*:""", "").zip_with(
         cells.str.contains(r"^\s*\["), cells
     )
@@ -123,7 +126,7 @@ def _without_blanks(offsets: Array, texts: pl.Series, indices: Array) -> tuple[A
 
 
 def _split_bracketed(array: pa.Array, repeating: bool) -> tuple[Array, pa.Array]:
-    cells = to_polars(array).fill_null("").str.strip_chars()
+    cells = to_texts(array).str.strip_chars()
     odd = ~((cells == "") | (cells.str.starts_with("[") & cells.str.ends_with("]")))
     if odd.any():
         odd &= ~cells.str.contains(_BRACKETED)

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import Array, dictionary_of, extent, is_text, to_arrow, to_numpy, to_polars
+from mlbatch.arrays import Array, dictionary_of, extent, is_text, to_arrow, to_numpy, to_polars, to_texts
 from mlbatch.batch import hashed, look_up
 from mlbatch.errors import quoted
 from mlbatch.layouts.faults import BadCell, Surprise, first_true
@@ -160,7 +160,7 @@ class Codebook:
         return codes if table.min() > _UNKNOWN else self._check(codes, labels)
 
     def _from_texts(self, dictionary: pa.Array, column: str, as_ids: bool) -> Array:
-        texts = to_polars(dictionary).cast(pl.String).fill_null("")
+        texts = to_texts(dictionary)
         if not as_ids:
             return self.from_names(texts)
         unused = texts.is_in(["", *self.ignored])  # A dictionary may hold the blank that an empty cell left behind.

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlbatch.arrays import Array, is_text, null_mask, offsets_of, plain, text_array, to_arrow, to_numpy
-from mlbatch.batch import order_by_group
+from mlbatch.batch import Lists
 from mlbatch.layouts.cells import Cells, split_cells, split_pairs
 from mlbatch.layouts.faults import BadCell, first_true
 
@@ -111,14 +111,15 @@ def _from_struct(array: pa.StructArray, nulls: Array | None) -> Entries:
         raise BadCell(0, f"cannot read labels from {array.type}")
     # A dict of label to number, as pandas and JSON give it: a label that a row lacks is null there.
     columns = [plain(field) for field in fields.values()]
-    rows = np.concatenate(
-        [np.flatnonzero(to_numpy(column.is_valid())) for column in columns] or [np.empty(0, np.int32)]
+    numbers, shape = stacked(columns), (len(columns), len(array))
+    order = np.arange(len(numbers), dtype=np.int32 if len(numbers) < 2**31 else np.int64).reshape(shape).T.reshape(-1)
+    listed = Lists(
+        np.arange(len(array) + 1) * len(columns), np.tile(np.arange(len(columns), dtype=np.int32), len(array)), order
     )
-    order, offsets = order_by_group(rows, len(array))
-    labels = np.repeat(np.arange(len(columns), dtype=np.int32), [len(column) - column.null_count for column in columns])
-    names = text_array(list(fields))
-    numbers = stacked([column.drop_null() for column in columns]).take(to_arrow(order))
-    return Entries(offsets, pa.DictionaryArray.from_arrays(to_arrow(labels[order]), names, safe=False), nulls, numbers)
+    if (missing := null_mask(numbers)) is not None:
+        listed = listed.keep(~missing[order])
+    labels = pa.DictionaryArray.from_arrays(to_arrow(listed.labels), text_array(list(fields)), safe=False)
+    return Entries(listed.offsets, labels, nulls, numbers.take(to_arrow(listed.values)))
 
 
 def stacked(columns: list[pa.Array]) -> pa.Array:

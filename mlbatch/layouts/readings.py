@@ -196,11 +196,9 @@ def read_scores(column: str, partner: str | None, sample: Sample, evidence: Evid
     long = partner is not None and is_scalar(sample, column) and evidence.layout != "set"
     texts = _texts(sample, column)
     spaced = evidence.separator is None and not texts.str.contains(r"[\[,;|]").any()
-    cells = (
-        None
-        if is_scalar(sample, column)
-        else read_style(column, texts, " " if spaced else evidence.separator, frozenset())
-    )
+    cells = None
+    if len(texts) and not is_scalar(sample, column):
+        cells = read_style(column, texts, " " if spaced else evidence.separator, frozenset())
     reading = Reading("score", "sparse", (column,), cells=cells, partner=partner, long=long)
     if partner:
         reading = replace(reading, partner_cells=_style(sample, partner, evidence, one_label=long))

@@ -13,6 +13,7 @@ from mlbatch.sources.table import Chunk, Partition, Table, Wanted, read_chunks
 
 _FILES, _ROWS = 4, 1024
 _MORE_FILES, _MORE_ROWS = 256, 200_000
+_BYTES = 1 << 17  # Of one column, past which long rows add nothing but time.
 _MOST_FAULTS = 50
 T = TypeVar("T")
 
@@ -34,7 +35,10 @@ class Sample:
                 break
             rows = 0
             for chunk in read_chunks(self.table.format, Partition(file), self.wanted):
-                chunks.append(chunk)
+                size = max((column.nbytes for column in chunk.columns.values()), default=0)
+                chunks.append(
+                    chunk if self.thorough else chunk.slice(0, min(chunk.rows, 64 + chunk.rows * _BYTES // (size + 1)))
+                )
                 rows += chunk.rows
                 if rows >= (_MORE_ROWS // count if self.thorough else _ROWS):
                     break

@@ -27,7 +27,7 @@ from mlbatch.storage.locations import Location, retrying
 from mlbatch.storage.scratch import scratch_folder
 
 _LIBRARIES = 330 * 10**6  # Resident before any row is read.
-_DEFAULT_BUDGET = 160 * 10**6
+_DEFAULT_BUDGET = 120 * 10**6
 _LEAST_BUDGET = 32 * 10**6
 
 
@@ -107,7 +107,7 @@ def _engine(settings: Settings, progress: Progress | None) -> Iterator[Engine]:
 def _budget(settings: Settings, engine: Engine) -> int:
     if settings.memory_limit is None:
         return _DEFAULT_BUDGET
-    return max(_LEAST_BUDGET, (settings.memory_limit - _LIBRARIES) // (2 * engine.threads_per_process))
+    return max(_LEAST_BUDGET, (settings.memory_limit - _LIBRARIES) // (3 * engine.threads_per_process))
 
 
 def _probe(engine: Engine, folder: Location | None, option: str) -> None:

@@ -24,7 +24,7 @@ def read_text(path: str, option: str) -> str:
 
 def read_vocabulary(source: Any) -> list[str]:
     if isinstance(source, str):
-        names = [line.strip() for line in read_text(source, "--vocabulary").strip().replace("\r\n", "\n").split("\n")]
+        names = [line.strip() for line in re.split(r"\r\n?|\n", read_text(source, "--vocabulary").strip())]
     else:
         names = [str(name) for name in source]
     if not any(names):

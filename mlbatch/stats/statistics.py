@@ -13,6 +13,7 @@ are intervals. `curves` and `curve_points` come from the score shuffle, and cann
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 import polars as pl
 
@@ -30,7 +31,10 @@ def summed(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """Concatenate, group by the keys, sum."""
     frame = pl.concat(frames, how="vertical_relaxed", rechunk=False)
     keys = [name for name in frame.columns if name not in COUNTS]
-    total = frame.group_by(keys).sum().select(frame.columns) if keys else frame.sum()
+    engine: Literal["streaming", "in-memory"] = (
+        "streaming" if len(frame) > 100_000 else "in-memory"
+    )  # Each is faster there.
+    total = frame.lazy().group_by(keys).sum().select(frame.columns).collect(engine=engine) if keys else frame.sum()
     check_budget(len(total))
     return total
 

@@ -69,17 +69,22 @@ def write_spill(folder: Location, arrays: Mapping[str, Array]) -> Spill:
 def read_spills(pieces: Sequence[tuple[Spill, Ranges]]) -> dict[str, Array]:
     """Reads the given range of each array from each spill, straight into one array for each name."""
     out = {
-        name: np.empty(sum(ranges[name][1] - ranges[name][0] for _, ranges in pieces), pieces[0][0].arrays[name][1])
+        name: np.empty(
+            sum(ranges[name][1] - ranges[name][0] for _, ranges in pieces),
+            np.result_type(*{spill.arrays[name][1] for spill, _ in pieces}),
+        )
         for name in pieces[0][1]
     }
-    unfilled = {name: array.view(np.uint8).data for name, array in out.items()}
+    unfilled = dict(out)
     for spill, ranges in pieces:
         with spill.location.open() as source:
             for name, (start, stop) in ranges.items():
                 first_byte, kind = spill.arrays[name]
-                if size := (stop - start) * kind.itemsize:
-                    source.seek(first_byte + start * kind.itemsize)
-                    if source.readinto(unfilled[name][:size]) != size:
-                        raise RunError(f"The scratch file {spill.location} was cut short during the run.")
-                    unfilled[name] = unfilled[name][size:]
+                part, unfilled[name] = unfilled[name][: stop - start], unfilled[name][stop - start :]
+                stored = part if part.dtype == kind else np.empty(len(part), kind)
+                source.seek(first_byte + start * kind.itemsize)
+                if stored.nbytes and source.readinto(stored.view(np.uint8)) != stored.nbytes:
+                    raise RunError(f"The scratch file {spill.location} was cut short during the run.")
+                if stored is not part:
+                    part[:] = stored
     return out

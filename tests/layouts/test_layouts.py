@@ -152,7 +152,7 @@ def test_parallel_lists(expected):
         ([["a"], ["b"]], {}, "'y_pred' holds ids.*--vocabulary"),
         ([[1, 0, 0], [0, 1, 0], [0, 1]], {}, "row 3: found a vector of length 2"),
         ([[1, 0, 0], [0, 1, 0], [0, 2, 0]], {}, "row 3: found 2 where"),
-        (["a b", "c"], {}, "row 1: 'a b' may be one label or several.*--separator"),
+        (["a b", "2"], {}, "row 1: 'a b' may be one label or several.*--separator"),
         (["a,b", "c;d"], {}, "Say which.*--separator"),
         (["[1 2 ... 9]", "[2]"], {}, "row 1: the list was cut short"),
         (["[1, 2]", "[1,"], {}, "row 2: found '\\[1,'"),

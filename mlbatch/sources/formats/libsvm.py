@@ -16,17 +16,16 @@ from mlbatch.sources.formats.streams import as_batch, numbered_lines, refuse_lin
 from mlbatch.sources.table import Description, File, Format, Partition, Wanted
 
 # The labels end at the first space that is not beside a comma. A first word with a colon is a feature.
-_LABELS = r"^\s*((?:[^\s:,]+\s*,\s*)*[^\s:,]*)(?:\s|$)"
+_LABELS = r"^[ \t]*(?:[^ \t:,]+[ \t]*,[ \t]*)*[^ \t:,]*(?:[ \t]|$)"
 _PAIRS = r"^\s*(?:[^\s:,]+:[^\s:,]+[\s,]*)*$"
 
 
 def split_labels(lines: pl.DataFrame, file: File) -> pl.DataFrame:
     """Adds `labels`, the comma-separated text, and `features`."""
-    labels = pl.col("line").str.extract(_LABELS).fill_null("")
-    features = (
-        pl.col("line").str.strip_chars_start().str.slice(pl.col("labels").str.len_chars()).str.strip_chars_start()
-    )
-    split = lines.with_columns(labels=labels).with_columns(features=features)
+    line = pl.col("line").str
+    split = lines.with_columns(labels=line.extract(_LABELS, 0).fill_null(""))
+    features = line.slice(pl.col("labels").str.len_chars()).str.strip_chars_start()
+    split = split.with_columns(features=features, labels=pl.col("labels").str.strip_chars())
     odd = ~pl.col("features").str.contains(r"^(?:$|#|\w+:)")
     refuse_lines(split.filter(odd), file, "comma-separated labels and then index:value pairs")
     return split

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from mlbatch.sources.formats.streams import as_batch, numbered_lines, refuse_lines
+from mlbatch.arrays import to_arrow, to_numpy
+from mlbatch.sources.formats.streams import numbered_lines, refuse_lines
 from mlbatch.sources.table import Description, File, Format, Partition, Wanted
 
 
@@ -30,9 +33,13 @@ class TrecFormat(Format):
         count, expected = (
             (4, "query 0 document relevance") if self.is_truth else (6, "query Q0 document rank score tag")
         )
-        fields = pl.col("fields").list
         for lines in numbered_lines(partition.file, self.encoding):
-            rows = lines.with_columns(fields=pl.col("line").str.extract_all(r"\S+"))
-            rows = rows.filter(fields.len() > 0, ~pl.col("line").str.starts_with("#"))
-            refuse_lines(rows.filter(fields.len() != count), partition.file, repr(expected))
-            yield as_batch(rows.select(fields.get(self._places[name]).alias(name) for name in wanted.names))
+            line = pl.col("line").str.strip_chars()
+            lines = lines.with_columns(line).filter(line != "", ~line.str.starts_with("#"))
+            fields = pc.ascii_split_whitespace(lines["line"].rechunk().to_arrow())
+            refuse_lines(lines.filter(to_numpy(pc.list_value_length(fields)) != count), partition.file, repr(expected))
+            columns = [
+                fields.values.take(to_arrow(np.arange(len(lines)) * count + self._places[name]))
+                for name in wanted.names
+            ]
+            yield pa.RecordBatch.from_arrays(columns, wanted.names)
