@@ -31,6 +31,11 @@ def parquet_bytes(frame: pl.DataFrame) -> bytes:
 def check_destination(folder: Location) -> None:
     if folder.info().is_file:
         raise UsageError(f"{folder} is a file, but a run is saved to a folder. For a file, redirect standard output.")
+    existing = folder
+    while not existing.root and not existing.exists():
+        existing = existing.parent
+    if not existing.root and not os.access(existing.path, os.W_OK):
+        raise UsageError(f"Cannot write to {existing}, so the run could not be saved.")
     if not (folder / RUN_MANIFEST).exists() and (foreign := [name for name in RUN_FILES if (folder / name).exists()]):
         raise UsageError(f"{folder} has {listed(foreign)}, which mlbatch did not write. Choose another folder.")
 

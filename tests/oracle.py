@@ -1,4 +1,4 @@
-"""Every metric by its definition, in fractions, with no code from the package. Ties are settled by trying all orders."""
+"""Every metric by its definition, in fractions, with no code from the package. Ties try all orders."""
 
 import math
 from dataclasses import dataclass, field

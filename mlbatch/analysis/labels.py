@@ -58,17 +58,18 @@ def undefined_labels(split: Split, metrics: list[Metric]) -> dict[str, int]:
 def long_tail(table: pl.DataFrame, split: Split) -> dict[str, Any]:
     """Head labels are the commonest, up to half of all true labels; the tail holds the last tenth."""
     table = table.sort("support", descending=True, maintain_order=True)
-    before = table.select("support", share=(pl.col("support").cum_sum() - pl.col("support")) / pl.col("support").sum())
-    shares = before.select(pl.col("share").min().over("support").fill_nan(1)).to_series()  # Equals share a band.
-    bands = np.searchsorted(_BAND_ENDS, shares.to_numpy(), "right")
+    support = pl.col("support")
+    middles = table.select(support, share=(support.cum_sum() - support / 2) / support.sum())
+    shares = middles.select(pl.col("share").mean().over("support").fill_nan(1)).to_series()  # Equals share a band.
+    bands = np.searchsorted(_BAND_ENDS, shares.to_numpy().round(9))
     counts = [table[name].cast(pl.Float64).to_numpy() for name in ("tp", "fp", "fn", "tn")]
     labels = Outcomes(bands, 3, np.ones(len(table)), *counts)
     pooled = Outcomes(np.arange(3), 3, np.ones(3), *(np.bincount(bands, count, 3).astype(float) for count in counts))
     columns = {f"{name}_micro": RATIOS[name].each(pooled, split.rules) for name in ("precision", "recall", "f1")}
     columns["f1_macro"] = RATIOS["f1"].mean(labels, split.rules)
-    support = pl.Series(pooled.tp + pooled.fn).cast(table["support"].dtype)
+    totals = pl.Series(pooled.tp + pooled.fn).cast(table["support"].dtype)
     summary = pl.DataFrame(
-        {"band": BANDS, "labels": np.bincount(bands, minlength=3), "support": support, **columns}, nan_to_null=True
+        {"band": BANDS, "labels": np.bincount(bands, minlength=3), "support": totals, **columns}, nan_to_null=True
     )
     never = {
         "never_predicted": table.filter(pl.col("support") > 0, pl.col("tp") + pl.col("fp") == 0),

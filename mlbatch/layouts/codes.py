@@ -19,6 +19,7 @@ from mlbatch.layouts.ids import as_bytes
 from mlbatch.layouts.numbers import as_whole_numbers
 
 WHOLE_NUMBER = r"^(?:0|-?[1-9]\d{0,18})$"
+WHOLE_DOUBLE = r"^(?:0|-?[1-9]\d{0,14})\.0$"  # As pandas writes a column of ids that once held a NaN.
 DIRECT_IDS = 1 << 21  # Undeclared ids below this are their own codes.
 IGNORED, _UNKNOWN = -1, -2
 
@@ -164,7 +165,7 @@ class Codebook:
         if not as_ids:
             return self.from_names(texts)
         unused = texts.is_in(["", *self.ignored])  # A dictionary may hold the blank that an empty cell left behind.
-        ids = texts.filter(~unused)
+        ids = texts.filter(~unused).str.strip_suffix(".0")
         if not are_whole(ids):
             raise Surprise(f"names:{column}")
         codes = np.full(len(texts), IGNORED, np.int32)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from mlbatch.arrays import Array, is_text, offsets_of, plain, to_polars
 from mlbatch.errors import DataError
 from mlbatch.layouts.cells import Cells, read_style
-from mlbatch.layouts.codes import DIRECT_IDS, WHOLE_NUMBER
+from mlbatch.layouts.codes import DIRECT_IDS, WHOLE_DOUBLE, WHOLE_NUMBER
 from mlbatch.layouts.columns import Selection
 from mlbatch.layouts.entries import Entries, entries_of, is_list, parallel, stacked
 from mlbatch.layouts.faults import Surprise
@@ -31,7 +31,7 @@ class Reading:
     partner: str | None = None  # The column with the scores' labels, or a long table's relevance.
     partner_cells: Cells | None = None
     long: bool = False
-    scalar: bool = False  # Whether each row has one label, as in a long table.
+    scalar: bool = False  # Whether the column could be that of a long table.
     score_type: str = "float64"
     as_told: bool = False  # Whether an option or the format set the layout, so that no row can contradict it.
     from_text: bool = False
@@ -66,11 +66,17 @@ class Evidence:
 
 
 def is_scalar(sample: Sample, column: str) -> bool:
-    """Whether a row has one value here, not a list in any form."""
-    arrays = [array for array in sample.arrays(column) if array.null_count < len(array)]
-    if any(pa.types.is_nested(getattr(array.type, "storage_type", array.type)) for array in arrays):
-        return False
-    return not _texts(sample, column).str.contains(r"^\s*[\[{]|[;|]|,.*,|\S\s+\S").any()
+    """Whether each row has one label here, not a list in any form."""
+    return not _is_nested(sample, column) and not _texts(sample, column).str.contains(r"^\s*[\[{]|[,;|]").any()
+
+
+def is_one_number(sample: Sample, column: str) -> bool:
+    texts = _texts(sample, column).drop_nulls().head(200)
+    return not _is_nested(sample, column) and 2 * parsed_loosely(texts).null_count() <= len(texts)
+
+
+def _is_nested(sample: Sample, column: str) -> bool:
+    return any(pa.types.is_nested(getattr(kind, "storage_type", kind)) for kind in sample.types(column))
 
 
 def _texts(sample: Sample, column: str) -> pl.Series:
@@ -102,8 +108,7 @@ def _holds_numbers(sample: Sample, column: str) -> bool:
     kind = sample.chunks[0].column(column).type
     if not is_text(kind):
         return not pa.types.is_nested(kind) and not pa.types.is_temporal(kind) and not hasattr(kind, "storage_type")
-    texts = _texts(sample, column).drop_nulls().head(200)
-    return 2 * parsed_loosely(texts).null_count() <= len(texts)
+    return is_one_number(sample, column)
 
 
 def _score_type(arrays: list[pa.Array]) -> str:
@@ -112,10 +117,15 @@ def _score_type(arrays: list[pa.Array]) -> str:
 
 
 def read_sets(role: str, column: str, sample: Sample, evidence: Evidence, long: bool) -> Reading:
-    scalar = is_scalar(sample, column)
     cells = _style(sample, column, evidence, one_label=long)
     reading = Reading(
-        role, "set", (column,), cells=cells, long=long, scalar=scalar, as_told=evidence.layout is not None
+        role,
+        "set",
+        (column,),
+        cells=cells,
+        long=long,
+        scalar=not _is_nested(sample, column),
+        as_told=evidence.layout is not None,
     )
     parts = _entries(sample, reading)
     if width := next((part.width for part in parts if part.width), None):
@@ -186,18 +196,19 @@ def _with_label_kind(reading: Reading, parts: list[Entries], evidence: Evidence)
                 raise DataError(
                     f"Column {reading.columns[0]!r} holds lists of fractions. If they are scores, give --score."
                 )
-        if not items.str.contains(WHOLE_NUMBER).all() or not evidence.declared_names.isdisjoint(items):
+        are_ids = items.str.contains(WHOLE_NUMBER).all() or items.str.contains(WHOLE_DOUBLE).all()
+        if not are_ids or not evidence.declared_names.isdisjoint(items):
             return replace(reading, label_kind="names", from_text=True)
     large = items.cast(pl.Float64, strict=False).fill_null(0).to_numpy().max() >= DIRECT_IDS
     return replace(reading, label_kind="ids", from_text=from_text, large_ids=bool(large))
 
 
 def read_scores(column: str, partner: str | None, sample: Sample, evidence: Evidence) -> Reading:
-    long = partner is not None and is_scalar(sample, column) and evidence.layout != "set"
+    long = partner is not None and is_one_number(sample, column) and evidence.layout != "set"
     texts = _texts(sample, column)
     spaced = evidence.separator is None and not texts.str.contains(r"[\[,;|]").any()
     cells = None
-    if len(texts) and not is_scalar(sample, column):
+    if len(texts) and not is_one_number(sample, column):
         cells = read_style(column, texts, " " if spaced else evidence.separator, frozenset())
     reading = Reading("score", "sparse", (column,), cells=cells, partner=partner, long=long)
     if partner:

@@ -10,7 +10,16 @@ from mlbatch.layouts.codes import Codebook, Vocabulary
 from mlbatch.layouts.columns import Selection, find_column, unknown_column
 from mlbatch.layouts.ids import id_kind
 from mlbatch.layouts.labels import settle_labels, vocabulary_of
-from mlbatch.layouts.readings import Evidence, Reading, descends_beside, is_scalar, read_scores, read_sets, read_wide
+from mlbatch.layouts.readings import (
+    Evidence,
+    Reading,
+    descends_beside,
+    is_one_number,
+    is_scalar,
+    read_scores,
+    read_sets,
+    read_wide,
+)
 from mlbatch.layouts.rows import Side
 from mlbatch.layouts.sample import Sample, sample_of
 from mlbatch.layouts.slices import slice_kind
@@ -194,7 +203,7 @@ def _pair_single_scores(draft: _Draft) -> None:
     if score is None or score.labels or "score" in draft.partners:
         return
     sample = sample_of(draft.table, score.columns)
-    if not sample.chunks or not is_scalar(sample, score.columns[0]):
+    if not sample.chunks or not is_one_number(sample, score.columns[0]):
         return
     label = draft.selections.get("truth") if "truth" in draft.partners else None
     label = label or (columns.select_neutral(draft.table, draft.taken) if draft.ids else None)

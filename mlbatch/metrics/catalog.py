@@ -60,14 +60,14 @@ class Metric:
 _RATIO_TEXT = {
     "precision": ("share of predicted labels that are true", "precision_score"),
     "recall": ("share of true labels that are predicted", "recall_score"),
-    "f1": ("2tp / (2tp + fp + fn)", "f1_score"),
-    "jaccard": ("tp / (tp + fp + fn)", "jaccard_score"),
-    "specificity": ("tn / (tn + fp)", ""),
+    "f1": ("harmonic mean of precision and recall", "f1_score"),
+    "jaccard": ("overlap of true and predicted labels, over their union", "jaccard_score"),
+    "specificity": ("share of false labels that are not predicted", ""),
     "mcc": ("Matthews correlation", ""),
 }
 _AVERAGE_TEXT = {
     "samples": "mean over rows",
-    "micro": "from counts summed over labels",
+    "micro": "all labels pooled",
     "macro": "mean over labels",
     "weighted": "mean over labels, weighted by support",
 }
@@ -200,7 +200,7 @@ def _curve_metric(stem: str, average: str, text: str) -> Metric:
         f"{stem}_{average}",
         "pooled_curve all_labels" if average == "micro" else "label_curves",
         lambda view, _: curves.averaged_area(stem, average, view),
-        f"{text}; {'all labels pooled' if average == 'micro' else _AVERAGE_TEXT[average]}",
+        f"{text}; {_AVERAGE_TEXT[average]}",
         f"{stem}_score(average='{average}')",
     )
 

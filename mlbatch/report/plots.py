@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from mlbatch.analysis.comparison import Differences
 from mlbatch.analysis.findings import Findings
@@ -86,13 +86,11 @@ def score_against_support(findings: Findings) -> Plot | None:
             axes.scatter(support, score, s=26, color=_BLUE, alpha=0.6, linewidths=0)
             _name_outliers(axes, table["label"].to_list(), support, score)
         axes.set(xscale="log", ylim=(-0.05, 1.05), xlabel="support (rows in which the label is true)", ylabel=title)
-        plain = FuncFormatter(lambda value, _: f"{value:,.10g}")
-        axes.xaxis.set(
-            major_formatter=plain, minor_formatter=plain if support.max() < 10 * support.min() else NullFormatter()
-        )
+        steps = LogLocator(subs=(1, 2, 5) if support.max() < 1000 * support.min() else (1,))
+        axes.xaxis.set(major_locator=steps, major_formatter="{x:,.10g}", minor_formatter=NullFormatter())
 
     caption = "Each cell counts labels." if many else "Each dot is a label; those named lose the most rows."
-    return Plot(f"{title} against support", caption, _drawn(draw, right=0.94 if many else 0.96))
+    return Plot(f"{title} against support", caption, _drawn(draw, right=0.9 if many else 0.96))
 
 
 def _name_outliers(axes: Axes, labels: list[Any], support: Any, score: Any) -> None:

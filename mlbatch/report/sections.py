@@ -43,7 +43,7 @@ def shown(value: Any, signed: bool = False) -> str:
     sign = "+" if signed and value else ""
     if isinstance(value, int):
         return f"{value:{sign},}"
-    return f"{value:{sign}.2e}" if 0 < abs(value) < 0.0005 else f"{value:{sign},.4f}"
+    return f"{value:{sign}.2e}" if 0 < abs(value) < (0.00005 if signed else 0.001) else f"{value:{sign},.4f}"
 
 
 def amount(value: float, signed: bool = False) -> str:
@@ -149,9 +149,7 @@ def _labels(findings: Findings, room: Room) -> Section:
         common = ranked.sort("support", descending=True, maintain_order=True).head(room.labels // 2 * room.wide)
         total, table = len(table), pl.concat([common, worst]).unique("label", maintain_order=True)
         choice = f"the {len(common):,} commonest and the worst" if room.wide else "the worst"
-        remarks.append(
-            f"{len(table):,} of {total:,} labels: {choice} by {score}. JSON and per_label.parquet have them all."
-        )
+        remarks.append(f"{len(table):,} of {total:,} labels: {choice} by {score}. per_label.parquet has them all.")
 
     def cell(row: dict[str, Any], name: str) -> str:
         if name in ("support", "tp", "fp", "fn"):

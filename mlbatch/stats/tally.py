@@ -34,7 +34,8 @@ class Tally:
         held = self._grid.shape[:-1]
         shape = [size if size >= need else need + need // 8 * (size > 0) for size, need in zip(held, extents)]
         if tuple(shape) != held:
-            if prod(shape) > min(_DENSE_AT_MOST, max(_DENSE_ALWAYS, 8 * self._entries)):
+            # A hashed key takes the room of several dense cells, so many of them justify a larger grid.
+            if prod(shape) > max(min(_DENSE_AT_MOST, max(_DENSE_ALWAYS, 8 * self._entries)), 8 * self._numbering.count):
                 return None
             grown = np.zeros((*shape, len(self.counts)), self.dtype)
             grown[tuple(map(slice, held))] = self._grid
@@ -42,7 +43,7 @@ class Tally:
         return self._grid
 
     def hashed_cells(self, keys: Sequence[Array]) -> tuple[Array, Array]:
-        """Each entry's cell, and the array of cells by counts. Keys pack into 63 bits, or the entries are kept apart."""
+        """Each entry's cell, and the array of cells by counts. Keys too wide for 63 bits get a cell each."""
         extents = [extent(key) for key in keys]
         if any(need > size for need, size in zip(extents, self._shape)) or prod(self._shape) >= 2**63:
             self._frames = [self._hashed_frame(), *self._frames]

@@ -16,7 +16,7 @@ from pathlib import Path
 
 API = "import json, sys, mlbatch; print(json.dumps({'metrics': mlbatch.evaluate(*sys.argv[1:]).metrics}))"
 # A child's peak memory starts from its parent's, so the data is made in another process.
-BUILD = "import pathlib, sys; from scripts.bench.data import *; print(*build(eval(sys.argv[1]), pathlib.Path(sys.argv[2])), sep='\\n')"
+BUILD = "from scripts.bench.data import Data, Path, build; print(*build({!r}, Path({!r})), sep='\\n')"
 LONG_RUN = 12  # Seconds. A longer run is not repeated.
 
 
@@ -67,7 +67,7 @@ def way_in(through: str, root: Path) -> Iterator[list[str]]:
 
 def measure(case, root: Path, repeats: int, with_peers: bool) -> dict:
     paths, tiny = (
-        subprocess.check_output([sys.executable, "-c", BUILD, repr(data), root], text=True).splitlines()
+        subprocess.check_output([sys.executable, "-c", BUILD.format(data, str(root))], text=True).splitlines()
         for data in (case.data, case.data.tiny())
     )
     with way_in(case.through, root) as more:

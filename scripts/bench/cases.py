@@ -26,11 +26,11 @@ AT_FIVE, WIDE = "-m precision@5,recall@5,ndcg@5", "--truth true_* --pred p_*"
 SMALL = Data("ids", 24 * M)
 
 CASES = [
-    Case("sets: ids", IDS, peers=("polars", "duckdb", "spark")),
+    Case("sets: ids", IDS, peers=("polars", "duckdb", "spark", "scikit-learn")),
     Case("sets: names", NAMES, peers=("polars", "duckdb")),
     Case("sets: ids, Python API", IDS, through="api"),
-    Case("sets: ids, a tenth", replace(IDS, rows=10 * M), peers=("scikit-learn",)),
-    Case("sets: ids, half", replace(IDS, rows=50 * M), peers=("scikit-learn",)),
+    Case("sets: ids, a tenth", replace(IDS, rows=10 * M)),
+    Case("sets: ids, half", replace(IDS, rows=50 * M)),
     Case("sets: ids, a billion", replace(IDS, rows=1000 * M)),
     Case("sets: 1,000 rows", Data("ids", K, labels=10), peers=("scikit-learn",)),
     Case("labels: 10", replace(SMALL, labels=10), peers=("polars",)),

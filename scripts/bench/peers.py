@@ -65,14 +65,16 @@ def duckdb(paths: list[str], _: int) -> dict:
     ) + " USING (id)" * (len(paths) > 1)
     duckdb.sql("SET enable_progress_bar = false; SET preserve_insertion_order = false")
     duckdb.sql(
-        f"CREATE {'TABLE' if paths[1:] else 'VIEW'} r AS SELECT y_true, y_pred, list_filter(y_true, lambda x: list_contains(y_pred, x)) hits FROM {tables}"
+        f"CREATE {'TABLE' if paths[1:] else 'VIEW'} r AS "
+        f"SELECT y_true, y_pred, list_filter(y_true, lambda x: list_contains(y_pred, x)) hits FROM {tables}"
     )
     sizes = duckdb.sql("SELECT len(y_true), len(y_pred), len(hits), count(*) FROM r GROUP BY ALL").fetchall()
     each = [
         f"(SELECT label, count(*) n FROM (SELECT unnest({name}) AS label FROM r) GROUP BY label) {name}"
         for name in ("y_true", "y_pred", "hits")
     ]
-    query = f"SELECT ifnull(y_true.n, 0), ifnull(y_pred.n, 0), ifnull(hits.n, 0) FROM {each[0]} FULL JOIN {each[1]} USING (label) FULL JOIN {each[2]} USING (label)"
+    query = f"SELECT ifnull(y_true.n, 0), ifnull(y_pred.n, 0), ifnull(hits.n, 0) FROM {each[0]}"
+    query += "".join(f" FULL JOIN {counts} USING (label)" for counts in each[1:])
     return from_counts(np.array(sizes), np.array(duckdb.sql(query).fetchall()))
 
 

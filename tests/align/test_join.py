@@ -102,8 +102,8 @@ def test_long_tables_spread_over_files(tiny_tasks, tmp_path):
 
 
 def test_long_label_tables():
-    predictions, labels = {"id": [1, 2, 1], "label": ["a", "b", "b"]}, {"id": [2, 1, 1], "y_true": ["c", "b", "a"]}
-    refused(4, "1 repeated id, such as 1.*--truth-layout long", predictions, labels)
+    predictions, labels = {"id": [1, 2, 1], "label": ["a z", "b", "b"]}, {"id": [2, 1, 1], "y_true": ["c", "b", "a z"]}
+    refused(4, "1 repeated id, such as 1.*--truth-layout long", predictions, labels, separator="none")
     assert mlbatch.evaluate(predictions, labels, truth_layout="long").metrics["exact_match"] == 0.5
 
 
@@ -133,7 +133,7 @@ def test_the_audit_stops_the_run_and_names_ids():
         LABELS,
     )
     with_null = PREDICTIONS | {"id": [1, 2, 3, None]}
-    refused(4, "1 row with a null id, such as the predictions row 4", with_null, LABELS)
+    refused(4, "1 row with a null id, such as predictions row 4", with_null, LABELS)
     assert mlbatch.evaluate(with_null, LABELS, nulls="skip").audit["null_ids"] == 1
     refused(
         4,

@@ -217,6 +217,12 @@ def test_text_that_only_looks_special():
     )
 
 
+def test_ids_that_pandas_wrote_as_doubles():
+    assert mlbatch.evaluate({"y_true": ["1.0", "2.0"], "y_pred": ["1", "2"]}).metrics["exact_match"] == 1
+    codes = mlbatch.evaluate({"y_true": ["250.0", "401.0"], "y_pred": ["250.1", "401.0"]})
+    assert codes.per_label["label"].to_list() == ["250.0", "250.1", "401.0"]
+
+
 def test_nulls_and_ignored_labels(tmp_path):
     columns = {"y_true": [[2, -1], None, [3, 0, -1]], "y_pred": [[2, -1, -1], [], None]}
     assert mlbatch.evaluate(columns, nulls="empty", ignore_label=-1).metrics["exact_match"] == 2 / 3

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -55,7 +56,7 @@ def test_the_worst_come_first_when_there_are_too_many():
 def test_markdown(result, comparison):
     for subject in (result, comparison):
         tokens = MarkdownIt().enable("table").parse(subject.render("markdown"))
-        cells = [token.children for before, token in zip(tokens, tokens[1:]) if before.type == "td_open"]
+        cells = [token.children for before, token in pairwise(tokens) if before.type == "td_open"]
         assert {child.type for cell in cells for child in cell} == {"text"}
     assert "@team" not in result.render("markdown")
     assert HOSTILE[0] in MarkdownIt().enable("table").render(result.render("markdown")).replace("&lt;", "<").replace(

@@ -39,7 +39,7 @@ def test_merge_laws():
 
 def test_sparse_tallies_equal_dense_ones(monkeypatch):
     dense = stable(mlbatch.evaluate(TABLE, per_label=True, **OPTIONS))
-    monkeypatch.setattr(tally, "_DENSE_AT_MOST", 0)
+    monkeypatch.setattr(tally.Tally, "grid", lambda *_: None)
     assert stable(mlbatch.evaluate(TABLE, per_label=True, **OPTIONS)) == dense
 
 

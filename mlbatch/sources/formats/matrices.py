@@ -23,7 +23,9 @@ def check_matrix(shape: tuple[int, ...], kind: np.dtype, name: str) -> None:
 
 def describe_matrix(head: Array, is_truth: bool, wants_scores: bool) -> Description:
     """Floats are scores, unless they are all 0 or 1 and nothing asks for a threshold."""
-    binary = bool(np.isin(head, (0, 1)).all())
+    step = 1 + CHUNK_CELLS // head.shape[1]
+    parts = (head[start : start + step] for start in range(0, len(head) if head.dtype.kind == "f" else 1, step))
+    binary = all(((part == 0) | (part == 1)).all() for part in parts)
     is_scores = not is_truth and (wants_scores or (head.dtype.kind == "f" and not binary))
     role = "truth" if is_truth else "score" if is_scores else "pred"
     implied: dict[str, Any] = {role: (role,), "by_position": True}

@@ -15,7 +15,7 @@ from mlbatch.settings import Settings
 from mlbatch.sources.formats.arrow import sliced
 from mlbatch.sources.formats.matrices import check_matrix, describe_matrix, matrix_column
 from mlbatch.sources.formats.parquet import describe_schema
-from mlbatch.sources.table import CHUNK_CELLS, Description, File, Format, Partition, Table, Wanted
+from mlbatch.sources.table import Description, File, Format, Partition, Table, Wanted
 
 _PIECE_BYTES = 1 << 23
 
@@ -51,7 +51,7 @@ class MemoryFormat(Format):
 
 
 def table_in_memory(source: Any, is_truth: bool, settings: Settings) -> Table:
-    name = "the labels" if is_truth else "the predictions"
+    name = "labels" if is_truth else "predictions"
     if hasattr(source, "to_delayed") and hasattr(source, "columns"):
         parts = source.to_delayed()
         files = [File(f"{name} (partition {index})", _PIECE_BYTES, data=part) for index, part in enumerate(parts)]
@@ -83,7 +83,7 @@ def _convert(source: Any, name: str, is_truth: bool, wants_scores: bool) -> tupl
     if isinstance(source, pl.LazyFrame):
         source = source.collect()
     if isinstance(source, pl.DataFrame):
-        source = source.select(pl.exclude(pl.Object)).to_arrow()
+        source = source.select(pl.exclude(pl.Object)).cast({pl.Int128: pl.String, pl.UInt128: pl.String}).to_arrow()
     elif hasattr(source, "iloc") and hasattr(source, "columns"):
         source = _from_pandas(source)
     if isinstance(source, pa.Table | pa.RecordBatch | pa.RecordBatchReader | Mapping):
@@ -92,9 +92,11 @@ def _convert(source: Any, name: str, is_truth: bool, wants_scores: bool) -> tupl
     if hasattr(source, "tocsr"):
         return _from_sparse(source, name, is_truth, wants_scores)
     if getattr(source, "ndim", 1) != 1 or getattr(getattr(source, "dtype", None), "kind", "O") in "biuf":
+        if np.any(getattr(source, "mask", False)):
+            raise DataError(f"{name} has masked cells. Fill them in, or leave their rows out.")
         matrix = np.asarray(source)
         check_matrix(matrix.shape, matrix.dtype, name)
-        description = describe_matrix(matrix[: 1 + CHUNK_CELLS // matrix.shape[1]], is_truth, wants_scores)
+        description = describe_matrix(matrix, is_truth, wants_scores)
         return pa.table([matrix_column(matrix)], description.schema.names), description
     if not isinstance(source, Sequence | np.ndarray | pl.Series | pa.Array | pa.ChunkedArray) and not hasattr(
         source, "iloc"
