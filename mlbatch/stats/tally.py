@@ -34,8 +34,7 @@ class Tally:
         held = self._grid.shape[:-1]
         shape = [size if size >= need else need + need // 8 * (size > 0) for size, need in zip(held, extents)]
         if tuple(shape) != held:
-            # A hashed key takes the room of several dense cells, so many of them justify a larger grid.
-            if prod(shape) > max(min(_DENSE_AT_MOST, max(_DENSE_ALWAYS, 8 * self._entries)), 8 * self._numbering.count):
+            if prod(shape) > min(_DENSE_AT_MOST, max(_DENSE_ALWAYS, 8 * self._entries)):
                 return None
             grown = np.zeros((*shape, len(self.counts)), self.dtype)
             grown[tuple(map(slice, held))] = self._grid
