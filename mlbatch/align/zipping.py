@@ -40,14 +40,14 @@ class IdOrder:
 
 
 def in_place(stream: Iterator[Rows], order: IdOrder, numbered: bool) -> Iterator[Batch]:
-    """With `numbered`, rows that have no id get their number as their unit for intervals."""
+    """With `numbered`, rows get their number as their unit for intervals."""
     for rows in stream:
         if rows.null_ids is not None:
             raise NeedsJoin
         batch = live_rows(rows)
         if batch.ids:
             order.see(batch.ids)
-        elif numbered and "unit" not in batch.values:
+        elif numbered:
             numbers = np.arange(batch.rows) if rows.live is None else np.flatnonzero(rows.live)
             batch = replace(batch, values=batch.values | {"unit": hashed(numbers + rows.first)})
         yield batch

@@ -19,6 +19,7 @@ from mlbatch.version import build_id
 
 class ClusterEngine(Engine):
     is_cluster = True
+    fewest_rounds = 12  # The scheduler hands tasks out ahead of time, and evens out only many small ones.
 
     def __init__(self, client: Client, timeout: float, progress: Progress | None) -> None:
         super().__init__(progress)

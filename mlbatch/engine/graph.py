@@ -32,6 +32,7 @@ class Engine:
     workers: int
     threads_per_process: int
     is_cluster = False
+    fewest_rounds = 2  # Tasks for each worker.
 
     def __init__(self, progress: Progress | None) -> None:
         self.progress = progress or (lambda *_: None)

@@ -31,6 +31,7 @@ class Names:
         self._kind = pl.Categorical(pl.Categories.random())
         self._alive = pl.Series([], dtype=self._kind)  # Polars forgets the categories that no series uses.
         self._recent = threading.local()
+        self._adding: set[threading.Lock] = set()
         self.origin = uuid.uuid4().hex
         self.imported: dict[str, Array] = {}  # By origin: our codes for another process's.
 
@@ -38,12 +39,20 @@ class Names:
         return Names, ()
 
     def codes(self, texts: pl.Series) -> Array:
-        return texts.cast(self._kind).to_physical().to_numpy().view(np.int32)
+        with (adding := threading.Lock()):
+            self._adding.add(adding)
+            try:
+                return texts.cast(self._kind).to_physical().to_numpy().view(np.int32)
+            finally:
+                self._adding.discard(adding)
 
     def texts(self, codes: Array) -> pl.Series:
         return pl.Series(codes.astype(np.uint32)).cat.to(self._kind).cast(pl.String)
 
     def first_texts(self, count: int) -> pl.Series:
+        for adding in self._adding.copy():  # Another thread may have taken one of these codes, but not yet its text.
+            with adding:
+                pass
         return self.texts(np.arange(count)).fill_null("")  # Polars may leave a code unused.
 
     def remembered(self, key: str, dictionary: pa.Array, translate: Callable[[pa.Array], Array]) -> Array:

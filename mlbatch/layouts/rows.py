@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from mlbatch.arrays import Array, null_mask, plain, to_arrow
 from mlbatch.batch import Batch, Lists, hashed
+from mlbatch.errors import DataError
 from mlbatch.layouts.codes import Codebook, Names
 from mlbatch.layouts.decoders import decode
 from mlbatch.layouts.faults import BadCell, first_true
@@ -20,6 +21,8 @@ from mlbatch.layouts.slices import decode_slice
 from mlbatch.sources.table import CHUNK_CELLS, CHUNK_ROWS, Chunk, Format, Partition, Wanted, read_chunks
 from mlbatch.sources.where import Condition
 
+_SMALL_CHUNK = 1 << 18  # Bytes.
+_MOST_TOGETHER = 32
 T = TypeVar("T")
 
 
@@ -87,13 +90,50 @@ class RowReader:
     checkpoint: Callable[[], None]
     note: Callable[[str, int, list[str]], None]  # Tells the audit a kind, a count and examples.
     threads: bool = False
+    numbered: bool = False  # Whether the rows' numbers in the table matter.
 
     def read(self, partitions: Iterable[Partition]) -> Iterator[Rows]:
         wanted = self.side.wanted(self.threads)
+        held: list[Chunk] = []
         for partition in partitions:
             for chunk in read_chunks(self.side.format, partition, wanted):
                 self.checkpoint()
-                yield self._decode(chunk)
+                if held and not self._can_follow(held, chunk):
+                    yield self._decode_together(held)
+                    held = []
+                held.append(chunk)
+                if sum(column.nbytes for column in chunk.columns.values()) > _SMALL_CHUNK:
+                    yield self._decode_together(held)
+                    held = []
+        if held:
+            yield self._decode_together(held)
+
+    def _can_follow(self, held: list[Chunk], chunk: Chunk) -> bool:
+        """Small files of names are decoded together, since each call to Polars costs more than such a file.
+
+        Files of ids stay apart: each must be checked on its own for multi-hot vectors.
+        """
+        last = held[-1]
+        return (
+            len(held) < _MOST_TOGETHER
+            and all(reading.label_kind == "names" for reading in self.side.readings)
+            and (not self.numbered or last.first + last.rows == chunk.first)
+            and last.partition.file.keys == chunk.partition.file.keys
+            and all(last.columns[name].type == column.type for name, column in chunk.columns.items())
+            and not any("dictionary<" in str(column.type) for column in chunk.columns.values())
+            and not any(each.column(name).null_count for each in (last, chunk) for name in self.side.ids)
+        )
+
+    def _decode_together(self, chunks: list[Chunk]) -> Rows:
+        if len(chunks) == 1:
+            return self._decode(chunks[0])
+        try:
+            columns = {name: pa.concat_arrays([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
+            return self._decode(replace(chunks[0], columns=columns, rows=sum(chunk.rows for chunk in chunks)))
+        except DataError:
+            for chunk in chunks:  # Alone, the bad one names its own file and row.
+                self._decode(chunk)
+            raise
 
     def _decode(self, whole: Chunk) -> Rows:
         side = self.side
@@ -118,8 +158,7 @@ class RowReader:
         if numbers is not None:
             live = np.zeros(whole.rows, bool)
             live[numbers] = True
-        first = whole.partition.rows_before + whole.start
-        return Rows(replace(batch, ids=ids), None if numbers is None else live, first, no_id)
+        return Rows(replace(batch, ids=ids), None if numbers is None else live, whole.first, no_id)
 
     def _set_aside(self, chunk: Chunk, no_id: Array, live: Array | None) -> Array:
         counted = no_id if live is None else no_id & live

@@ -59,6 +59,11 @@ class Plan:
         return bool(self.sides[0].ids)
 
     @property
+    def numbered(self) -> bool:
+        """Whether rows go to the intervals' buckets by their numbers in the table, having no id or unit."""
+        return self.recipe.buckets and not self.keyed and not any(side.unit for side in self.sides)
+
+    @property
     def local_codes(self) -> dict[str, Names]:
         """The codes that must be translated when rows move between processes."""
         labels = {} if self.codebook.is_portable else {"labels": self.codebook.names}

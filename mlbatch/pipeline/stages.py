@@ -45,17 +45,15 @@ class Stages:
 
     @property
     def _task_bytes(self) -> int:
-        return partitions.task_bytes(
-            sum(cost(file) for table in self.tables for file in table.files), self.engine.workers
-        )
+        total = sum(cost(file) for table in self.tables for file in table.files)
+        return partitions.task_bytes(total, self.engine.workers, self.engine.fewest_rounds)
 
     def _count_in_place(self) -> Counts:
         if len(self.tables) > 1:
             items = self._zipped_ranges()
         else:
-            numbered = self.plan.recipe.buckets and not self.plan.keyed
             piece = _CACHED_PIECE if self.plan.cache else self._task_bytes
-            items = [[some] for some in self._packs(self.tables[0], piece, numbered)]
+            items = [[some] for some in self._packs(self.tables[0], piece, self.plan.numbered)]
         plan = replace(self.plan, spare_cores=len(items) < self.engine.workers and not self.engine.is_cluster)
         return self.engine.fold(
             "Counting", tasks.count_through_cache if plan.cache else tasks.count_in_place, items, plan, merge_counts
@@ -138,7 +136,10 @@ class Stages:
             enumerate(sizes.tolist()),
             max(_SMALLEST_BUCKET, min(_LARGEST_BUCKET, self.plan.budget // 8, total // workers)),
         )
-        groups = pack(((some, int(sizes[some].sum())) for some in buckets), partitions.task_bytes(total, workers))
+        groups = pack(
+            ((some, int(sizes[some].sum())) for some in buckets),
+            partitions.task_bytes(total, workers, self.engine.fewest_rounds),
+        )
         bounds = [np.array([*(some[0] for some in group), group[-1][-1] + 1]) for group in groups]
         return [([[run.between(own) for run in side] for side in runs], len(own) - 1) for own in bounds]
 

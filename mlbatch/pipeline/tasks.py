@@ -28,7 +28,7 @@ def count_in_place(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Cou
     counts = Counts()
     streams = [_read(plan, side, some, counts.audit) for side, some in enumerate(partitions)]
     rows = streams[0] if len(streams) == 1 else zipped(streams[0], streams[1], plan.keyed)
-    return _count(plan, in_place(rows, counts.id_order, plan.recipe.buckets), counts)
+    return _count(plan, in_place(rows, counts.id_order, plan.numbered), counts)
 
 
 def count_through_cache(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Counts:
@@ -36,9 +36,7 @@ def count_through_cache(plan: Plan, partitions: Sequence[Sequence[Partition]]) -
     parts: list[Counts] = []
     for partition in partitions[0]:
         checkpoint()
-        # Rows with no id go to the intervals' buckets by their numbers in the whole table.
-        numbered = plan.recipe.buckets and not plan.keyed and plan.sides[0].unit is None
-        key = plan.cache.key([partition.file], partition.start, partition.stop, numbered and partition.rows_before)
+        key = plan.cache.key([partition.file], partition.start, partition.stop, plan.numbered and partition.rows_before)
         if (counts := plan.cache.get(key)) is not None:
             counts.reused.add(partition.file.name)
         else:
@@ -71,9 +69,9 @@ def sweep_range(_: None, sweep: Sweep) -> tuple[Array, pl.DataFrame | None]:
 
 
 def _read(plan: Plan, side: int, partitions: Sequence[Partition], audit: Audit) -> Iterator[Rows]:
-    return RowReader(plan.sides[side], plan.codebook, plan.slice_names, checkpoint, audit.note, plan.spare_cores).read(
-        partitions
-    )
+    return RowReader(
+        plan.sides[side], plan.codebook, plan.slice_names, checkpoint, audit.note, plan.spare_cores, plan.numbered
+    ).read(partitions)
 
 
 def _count(plan: Plan, batches: Iterable[Batch], counts: Counts) -> Counts:

@@ -13,9 +13,9 @@ Counted = tuple[File, list[int] | None]
 T = TypeVar("T")
 
 
-def task_bytes(total: int, workers: int) -> int:
+def task_bytes(total: int, workers: int, fewest_rounds: int) -> int:
     """Few and equal tasks, in whole rounds of the workers: each one's counts must be merged, which may be many."""
-    rounds = max(2, -(-total // (workers * _LARGEST_TASK)))
+    rounds = max(fewest_rounds, -(-total // (workers * _LARGEST_TASK)))
     return max(_SMALLEST_TASK, total // (rounds * workers) + 1)
 
 

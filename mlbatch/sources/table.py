@@ -40,6 +40,11 @@ class File:
     def identity(self) -> str:
         return self.name if self.place.root else os.path.realpath(self.name)
 
+    def key(self, name: str) -> str | None:
+        if name not in self.keys:
+            raise DataError(f"{self.name} lies in no '{name}=' folder, unlike other files. Move it into one.")
+        return self.keys[name]
+
     def check_unchanged(self) -> None:
         if self.location is None:
             return
@@ -133,6 +138,11 @@ class Chunk:
     partition: Partition
     start: int  # The first row's number in its file, from 0.
 
+    @property
+    def first(self) -> int:
+        """The first row's number in the whole table."""
+        return self.partition.rows_before + self.start
+
     def slice(self, start: int, stop: int) -> "Chunk":
         columns = {name: column[start:stop] for name, column in self.columns.items()}
         return Chunk(columns, stop - start, self.partition, self.start + start)
@@ -140,7 +150,7 @@ class Chunk:
     def column(self, name: str) -> pa.Array:
         if name in self.columns:
             return self.columns[name]
-        value = text_array([self.partition.file.keys.get(name)])
+        value = text_array([self.partition.file.key(name)])
         zeros = pa.Array.from_buffers(pa.int32(), self.rows, [None, pa.py_buffer(bytes(4 * self.rows))])
         return pa.DictionaryArray.from_arrays(zeros, value, safe=False)
 

@@ -122,7 +122,7 @@ def pruned(table: Table, conditions: list[Condition]) -> Table:
     """The table less the files whose Hive keys fail a condition."""
     for condition in conditions:
         if condition.columns and (bound := condition.bound(table.keys)):
-            keys = {key: text_array([file.keys.get(key) for file in table.files]) for key in table.keys}
+            keys = {key: text_array([file.key(key) for file in table.files]) for key in bound.columns.values()}
             passed = bound.typed(keys.__getitem__).mask(keys.__getitem__, len(table.files), table.name)
             if not passed.any():
                 raise NoRowsError(f"--where leaves no file of {table.name}.")

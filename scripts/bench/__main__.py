@@ -98,8 +98,9 @@ def measure(case, root: Path, repeats: int, with_peers: bool) -> dict:
 
 def table_row(record: dict) -> str:
     seconds, net = record["seconds"], record["seconds"] - record["start_up"]
+    # Spark's memory is in a Java process that the timing does not see.
     peers = "; ".join(
-        f"{peer} {theirs:.1f} s, {size / 1000:.1f} GB (**{theirs / seconds:.1f}x**)"
+        f"{peer} {theirs:.1f} s{f', {size / 1000:.1f} GB' * (peer != 'spark')} (**{theirs / seconds:.1f}x**)"
         for peer, (theirs, size) in record["peers"].items()
     )
     floor = f"{record['floor']:.2f} | {net / record['floor']:.1f}" if record["rows"] > 1000 else " | "

@@ -21,7 +21,9 @@ if __name__ == "__main__":
         peer, (seconds, _) = min(records[name]["peers"].items(), key=lambda item: item[1][0])
         bars = (("mlbatch", records[name]["seconds"], -0.2, "#2563eb"), (peer, seconds, 0.2, "#9ca3af"))
         for label, length, shift, colour in bars:
-            axes.bar_label(axes.barh(place + shift, length, 0.38, color=colour), [f"{label}, {length:.1f} s"], padding=4)
+            axes.bar_label(
+                axes.barh(place + shift, length, 0.38, color=colour), [f"{label}, {length:.1f} s"], padding=4
+            )
     axes.set_yticks(range(len(SHOWN)), [f"{name}\n{records[name]['rows'] // 10**6}M rows" for name in SHOWN])
     axes.set(xlabel="seconds for the whole process, beside the fastest peer", ylim=(len(SHOWN) - 0.5, -0.5))
     axes.margins(x=0.25)

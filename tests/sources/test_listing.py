@@ -98,6 +98,18 @@ def test_managed_tables_are_not_read_as_plain_parquet(tmp_path, marker, kind):
         refused(4, kind, f"{tmp_path}/{path}")
 
 
+def test_many_small_files_keep_their_own_names_and_row_numbers(tmp_path):
+    rows = [("a", "ab"[n % 3 == 0]) for n in range(400)]
+    write(tmp_path / "k=1", sets_of(*rows), range(4, 400, 4))
+    assert mlbatch.evaluate(tmp_path, ci=True).intervals == mlbatch.evaluate(sets_of(*rows), ci=True).intervals
+    write(tmp_path, RIGHT)
+    refused(4, "part-0.parquet lies in no 'k=' folder", tmp_path, where="k = 1")
+    (write(tmp_path, {"y_true": [["a"], None], "y_pred": [["a"]] * 2}) / "part-0.parquet").rename(
+        tmp_path / "k=1/part-7.parquet"
+    )
+    refused(4, "part-7.parquet, column 'y_true', row 2", tmp_path)
+
+
 def test_nothing_to_read(tmp_path):
     refused(2, "does not exist", tmp_path / "typo")
     refused(2, "No file matches", tmp_path / "*.parquet")
