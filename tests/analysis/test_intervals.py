@@ -9,7 +9,7 @@ from scipy import stats
 
 import mlbatch
 from mlbatch.analysis.intervals import t_quantile
-from scripts.coverage import simulate
+from scripts.simulate_intervals import simulate
 from tests.support import cli, cli_json, only, refused, sets_of, synthetic, write
 
 

@@ -47,7 +47,7 @@ def test_runs_saved_by_earlier_versions_still_open(folder):
         stored, "rows", "labels", "confusions", "gates", "conventions"
     )
     for ours, theirs in zip(loaded["per_label"], stored["per_label"], strict=True):
-        assert ours == pytest.approx(theirs, rel=1e-12)
+        assert ours.pop("label") == theirs.pop("label") and ours == pytest.approx(theirs, rel=1e-12)
     for ours, theirs in zip(loaded["slices"], stored["slices"], strict=True):
         assert ours["by"] == theirs["by"] and ours["intervals"]["f1_micro"] == pytest.approx(
             theirs["intervals"]["f1_micro"]

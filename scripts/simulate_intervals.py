@@ -1,6 +1,6 @@
 """How often the 95% intervals hold the population's value, in a seeded simulation.
 
-usage: python scripts/coverage.py [TRIALS]
+usage: python scripts/simulate_intervals.py [TRIALS]
 
 Each trial draws rows with replacement from one finite population, so the true values are known exactly: they are
 the metrics of the whole population.
