@@ -1,5 +1,6 @@
 """Decides, from a sample, how a column is to be read."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import Array, is_text, offsets_of, plain, to_polars
+from mlbatch.arrays import Array, is_text, offsets_of, plain, to_numpy, to_polars
 from mlbatch.errors import DataError
 from mlbatch.layouts.cells import Cells, read_style
 from mlbatch.layouts.codes import DIRECT_IDS, WHOLE_DOUBLE, WHOLE_NUMBER
@@ -16,7 +17,7 @@ from mlbatch.layouts.entries import Entries, entries_of, is_list, parallel, stac
 from mlbatch.layouts.faults import Surprise
 from mlbatch.layouts.numbers import as_numbers, parsed_loosely
 from mlbatch.layouts.sample import Sample, sample_of
-from mlbatch.sources.table import Chunk
+from mlbatch.sources.table import Chunk, Table
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,15 @@ def is_scalar(sample: Sample, column: str) -> bool:
 def is_one_number(sample: Sample, column: str) -> bool:
     texts = _texts(sample, column).drop_nulls().head(200)
     return not _is_nested(sample, column) and 2 * parsed_loosely(texts).null_count() <= len(texts)
+
+
+def holds_fractions(table: Table, column: str) -> bool:
+    """Whether the lists hold numbers that can be neither ids nor multi-hot, and so must be scores."""
+    if not re.search("<.*(float|double)", str(next(f.type for f in table.description.schema if f.name == column))):
+        return False
+    parts = sample_of(table, [column]).each(column, lambda chunk: entries_of(chunk.column(column)))
+    arrays = [part.items if part.paired is None else part.paired for part in parts]
+    return any((np.modf(to_numpy(array))[0] != 0).any() for array in arrays if pa.types.is_floating(array.type))
 
 
 def _is_nested(sample: Sample, column: str) -> bool:

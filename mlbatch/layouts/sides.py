@@ -14,6 +14,7 @@ from mlbatch.layouts.readings import (
     Evidence,
     Reading,
     descends_beside,
+    holds_fractions,
     is_one_number,
     is_scalar,
     read_scores,
@@ -120,6 +121,7 @@ def _assign_ids(drafts: list[_Draft], settings: Settings) -> None:
             raise UsageError(
                 "Say how the two tables' rows pair up: --id COL, --id A=B where the names differ, or --by-position."
                 + (f" Both have {listed(shared)}." if shared else "")
+                + " If these are two files of one table, quote the glob." * (shared == drafts[1].table.columns)
             )
         ids = ("id",) if len(drafts) > 1 or long else ()
     for spelling in ids:
@@ -187,6 +189,10 @@ def _assign_roles(drafts: list[_Draft], settings: Settings) -> None:
             draft.selections[role] = usual
     if "truth" not in labels.selections:
         raise columns.undecided("truth", labels.table)
+    pred = predictions.selections.get("pred")
+    may_be_scores = pred and pred.guessed and not given["score"] and "score" not in predictions.selections
+    if pred and may_be_scores and holds_fractions(predictions.table, pred.columns[0]):
+        predictions.selections["score"] = predictions.selections.pop("pred")
     _pair_single_scores(predictions)
     if not predictions.selections.keys() & {"pred", "score"}:
         neutral = columns.select_neutral(predictions.table, predictions.taken) if len(drafts) > 1 else None

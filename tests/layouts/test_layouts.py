@@ -178,6 +178,12 @@ def test_columns_are_named_or_listed():
     ].to_list() == [1]
 
 
+def test_a_column_named_predictions_may_hold_scores():
+    for scores in (DATA["y_score"], SCORES["pairs"](DATA["y_score"])):
+        found = mlbatch.evaluate({"labels": DATA["y_true"], "predictions": scores}, **OPTIONS)
+        assert found.metrics == mlbatch.evaluate(DATA, **OPTIONS).metrics
+
+
 def test_a_later_file_cannot_change_what_a_column_means(tmp_path):
     write(tmp_path / "a", {"y_true": [[3, 4]] * 9, "y_pred": [[3]] * 9})
     write(tmp_path / "b", {"y_true": [[1, 0, 0, 0, 1]] * 2, "y_pred": [[3]] * 2})

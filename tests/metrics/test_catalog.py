@@ -32,6 +32,11 @@ rows = st.lists(
 rules = st.sampled_from([0, 1, "skip"])
 
 
+def test_every_metric_has_an_oracle_entry():
+    data = oracle.Data(["a", "b"], [{"a"}, {"b"}], [{"a"}] * 2, [{"a": 0.9, "b": 0.1}] * 2, gains=GAINS)
+    assert all(oracle.value(name.replace("@k", "@1"), data) is not None for name in CATALOG)
+
+
 def assert_equal_to_oracle(found, data):
     for name, value in found.items():
         expected = oracle.value(name, data)
