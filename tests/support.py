@@ -93,3 +93,7 @@ def local_cluster(workers=2, **options):
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+def write_scheduler_file(client, path):
+    path.write_text(json.dumps({"address": client.scheduler.address}))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from tests.support import COMMAND, cli, cli_json, named, only, sets_of, synthetic, write
+from tests.support import COMMAND, cli, cli_json, named, only, sets_of, synthetic, write, write_scheduler_file
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 DATA = synthetic(600, skill=2)
@@ -74,7 +74,7 @@ def test_the_example_configs(folder, client):
     assert 'mlbatch_gate_passed{gate="f1_macro>=0.6"} 1' in cli("evaluate", "-c", CONFIGS / "nightly.toml").stdout
     write(Path("scores"), only(DATA, "id", "y_score"))
     write(Path("labels"), pa.table(only(DATA, "id", "y_true", "country"))[::-1])
-    client.write_scheduler_file("scheduler.json")
+    write_scheduler_file(client, Path("scheduler.json"))
     assert cli_json("evaluate", "-c", CONFIGS / "cluster.toml")["metrics"]["roc_auc_macro"] > 0.9
     write(
         Path("top-k"),

@@ -18,7 +18,18 @@ from distributed import WorkerPlugin
 
 import mlbatch
 from mlbatch.engine import cluster
-from tests.support import COMMAND, local_cluster, named, only, process, refused, stable, synthetic, write
+from tests.support import (
+    COMMAND,
+    local_cluster,
+    named,
+    only,
+    process,
+    refused,
+    stable,
+    synthetic,
+    write,
+    write_scheduler_file,
+)
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +72,7 @@ def test_a_worker_killed_in_each_stage_changes_nothing(tables, tmp_path):
 
 
 def test_a_scheduler_file_and_errors_from_workers(client, tables, tmp_path):
-    client.write_scheduler_file(str(tmp_path / "scheduler.json"))
+    write_scheduler_file(client, tmp_path / "scheduler.json")
     assert (
         mlbatch.evaluate(tables / "one", scheduler=tmp_path / "scheduler.json", cache=tmp_path / "cache").rows == 40_000
     )
