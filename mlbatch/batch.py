@@ -62,6 +62,8 @@ class Lists:
 
     def keep(self, mask: Array) -> "Lists":
         """The entries that the mask marks."""
+        if self.codes is not None and mask.all():
+            return self
         entries = np.flatnonzero(mask)
         offsets = np.searchsorted(entries, self.offsets)
         if self.codes is None:

@@ -28,6 +28,7 @@ class Data:
     row_group: int | None = None
     compression: str = "snappy"
     dictionary: bool = True
+    delta: bool = False
     pairing: str = ""  # For two tables: shuffled, ordered, uuid, long, hot or position.
 
     def folder(self, root: Path) -> Path:
@@ -74,6 +75,12 @@ def vectors(matrix: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(np.arange(len(matrix) + 1) * matrix.shape[1], matrix.ravel())
 
 
+def spark_vectors(lists: pa.Array, labels: int) -> pa.Array:
+    ones = pa.ListArray.from_arrays(lists.offsets, np.ones(len(lists.values)))
+    fields = [np.zeros(len(lists), np.int8), np.full(len(lists), labels, np.int32), lists, ones]
+    return pa.StructArray.from_arrays(fields, ["type", "size", "indices", "values"])
+
+
 def scored(random: np.random.Generator, is_true: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(2 - 2.5 * is_true.astype(np.float32) - random.standard_normal(is_true.shape, np.float32)))
 
@@ -100,6 +107,8 @@ def columns(data: Data, part: int, rows: int) -> dict:
                 name: pl.select(pl.format(template, pl.Series(lists).list.join(joiner))) for name, lists in made.items()
             }
             made = {name: frame.to_series().replace('[""]', "[]").to_arrow() for name, frame in cells.items()}
+    elif data.layout == "spark":
+        made = {name: spark_vectors(lists, data.labels) for name, lists in sets.items()}
     elif data.layout == "multihot":
         made = {name: vectors(hot(lists, data.labels)) for name, lists in sets.items()}
     elif data.layout in ("wide", "wide scores"):
@@ -124,7 +133,12 @@ def columns(data: Data, part: int, rows: int) -> dict:
     else:
         top, scores = top_k(data, random, truth)
         made = {"y_true": truth, "top": top, "y_score": vectors(scores)}
-        if data.layout == "map":
+        if data.layout == "ranked":
+            made = {"y_true": truth, "y_pred": top}
+        elif data.layout == "pairs":
+            pairs = pa.StructArray.from_arrays([top.values, scores.ravel()], ["label", "score"])
+            made = {"y_true": truth, "y_score": pa.ListArray.from_arrays(top.offsets, pairs)}
+        elif data.layout == "map":
             pairs = pa.MapArray.from_arrays(top.offsets, named(top, data.labels).values, pa.array(scores.ravel()))
             made = {"y_true": named(truth, data.labels), "y_score": pairs}
     if data.slices:
@@ -153,8 +167,8 @@ def write(data: Data, table: pa.Table, path: Path) -> None:
         return
     frame = pl.DataFrame(table)
     with gzip.open(path, "wb", 1) if data.format.endswith(".gz") else path.open("wb") as sink:
-        if data.format.startswith("csv"):
-            frame.write_csv(sink)
+        if data.format in ("csv", "csv.gz", "tsv"):
+            frame.write_csv(sink, separator="\t" if data.format == "tsv" else ",")
         elif data.format == "jsonl":
             frame.write_ndjson(sink)
         elif data.format == "arrow":
@@ -231,5 +245,9 @@ def build(data: Data, root: Path) -> list[str]:
                 )
                 for part in parts[DISTINCT_FILES:]:
                     os.link(paths[part % DISTINCT_FILES], paths[part])
+        if data.delta:
+            import deltalake
+
+            deltalake.convert_to_deltalake(folder)
         (folder / "_SUCCESS").touch()
     return [str(folder / side) for side in ("predictions", "labels")] if data.pairing else [str(folder)]

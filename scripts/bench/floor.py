@@ -49,8 +49,8 @@ def decode(path: Path) -> None:
     ending = path.name.partition(".")[2].removesuffix(".gz")
     if ending == "parquet":
         parquet(path)
-    elif ending == "csv":
-        for batch in csv.open_csv(path):
+    elif ending in ("csv", "tsv"):
+        for batch in csv.open_csv(path, parse_options=csv.ParseOptions(delimiter="," if ending == "csv" else "\t")):
             split_cells(batch)
     elif ending == "jsonl":
         for _ in json.open_json(path):
