@@ -37,6 +37,8 @@ def list_files(path: str) -> list[File]:
     _refuse_managed_tables(base, files)
     if not files:
         raise NoRowsError(f"{location} holds no data files.")
+    if not base.root:
+        _refuse_linked_twice(files)
     files.sort(key=lambda file: _natural(file.name))
     return [
         replace(file, keys=keys) if (keys := _hive_keys(file.place.path[len(base.path) :])) else file for file in files
@@ -114,6 +116,14 @@ def _without_own_output(files: list[File]) -> list[File]:
         return location.name in RUN_FILES and (location.parent / RUN_MANIFEST).exists()
 
     return [file for file in files if not is_own(file.place)]
+
+
+def _refuse_linked_twice(files: list[File]) -> None:
+    """A link such as `latest -> day=3` would count that day's rows twice."""
+    reached: dict[str, str] = {}
+    for folder in sorted({os.path.dirname(file.name) for file in files}):
+        if (other := reached.setdefault(os.path.realpath(folder), folder)) != folder:
+            raise DataError(f"{other} and {folder} are one folder, through a link. Give a glob that matches only one.")
 
 
 def _refuse_log_folders(folder: Location, names: list[str]) -> None:

@@ -110,6 +110,12 @@ def test_many_small_files_keep_their_own_names_and_row_numbers(tmp_path):
     refused(4, "part-7.parquet, column 'y_true', row 2", tmp_path)
 
 
+def test_a_folder_reached_twice_through_a_link_is_refused(tmp_path):
+    (tmp_path / "latest").symlink_to(write(tmp_path / "day=3", RIGHT))
+    refused(4, "day=3 and .*latest are one folder", tmp_path)
+    assert mlbatch.evaluate(tmp_path / "day=*").rows == mlbatch.evaluate(tmp_path / "latest").rows == 1
+
+
 def test_nothing_to_read(tmp_path):
     refused(2, "does not exist", tmp_path / "typo")
     refused(2, "No file matches", tmp_path / "*.parquet")
