@@ -9,10 +9,10 @@ from mlbatch.align.audit import Audit, Policies
 from mlbatch.align.buckets import Run, read_bucket
 from mlbatch.arrays import Array, dictionary_of, extent
 from mlbatch.batch import Batch, Column, Lists, concat_columns, hashed, numbered, order_by_group
-from mlbatch.layouts.codes import Names
-from mlbatch.layouts.ids import id_array, id_text
-from mlbatch.layouts.rows import Side
-from mlbatch.layouts.slices import null_code
+from mlbatch.decode.codes import Names
+from mlbatch.decode.ids import id_array, id_text
+from mlbatch.decode.rows import Side
+from mlbatch.decode.slices import null_code
 from mlbatch.sources.partitions import pack
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from mlbatch.arrays import Array
 from mlbatch.batch import Batch, Column, Lists, hashed
+from mlbatch.decode.rows import Rows, live_rows
 from mlbatch.errors import DataError
-from mlbatch.layouts.rows import Rows, live_rows
 
 
 class NeedsJoin(Exception):

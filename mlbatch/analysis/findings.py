@@ -10,8 +10,8 @@ import polars as pl
 from mlbatch.analysis import labels
 from mlbatch.analysis.intervals import REASONS, Estimate, estimate
 from mlbatch.analysis.run import Run
+from mlbatch.decode.slices import JOINER, slice_values
 from mlbatch.errors import UsageError, counted, listed
-from mlbatch.layouts.slices import JOINER, slice_values
 from mlbatch.metrics.catalog import Metric, find_metrics
 from mlbatch.metrics.view import Rules, Split
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from mlbatch.decode.reading import Reading
 from mlbatch.errors import counted, listed, printable
-from mlbatch.layouts.readings import Reading
 from mlbatch.metrics.catalog import CATALOG
 from mlbatch.pipeline.plan import Job
 from mlbatch.sources.partitions import count_blocks, total_rows

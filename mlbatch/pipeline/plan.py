@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from mlbatch.align.audit import Policies
+from mlbatch.decode.codes import Codebook, Names, are_whole
+from mlbatch.decode.rows import Side
 from mlbatch.errors import UsageError, listed
-from mlbatch.layouts.codes import Codebook, Names, are_whole
-from mlbatch.layouts.columns import USUAL
-from mlbatch.layouts.rows import Side
-from mlbatch.layouts.sides import Layout, lay_out
+from mlbatch.infer.columns import USUAL
+from mlbatch.infer.sides import Layout, lay_out
 from mlbatch.metrics.catalog import CURVE_DEFAULTS, RANKING_DEFAULTS, SET_DEFAULTS, Metric, find_metrics
 from mlbatch.metrics.extreme import inverse_propensity
 from mlbatch.pipeline.cache import Cache

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from mlbatch.arrays import plain, to_polars
+from mlbatch.decode.faults import BadCell, located
+from mlbatch.decode.numbers import as_weights
 from mlbatch.errors import DataError
-from mlbatch.layouts.columns import find_column
-from mlbatch.layouts.faults import BadCell
-from mlbatch.layouts.numbers import as_weights
-from mlbatch.layouts.sample import located
+from mlbatch.infer.columns import find_column
 from mlbatch.settings import Settings
 from mlbatch.sources.opening import open_table
 from mlbatch.sources.table import Partition, Wanted, read_chunks

@@ -9,10 +9,10 @@ from typing import Any
 
 from mlbatch.align.audit import enforce
 from mlbatch.analysis.run import Run
+from mlbatch.decode.faults import Surprise
 from mlbatch.engine.graph import Engine, Progress
 from mlbatch.engine.threads import ThreadEngine
 from mlbatch.errors import DataError, NoRowsError
-from mlbatch.layouts.faults import Surprise
 from mlbatch.metrics.catalog import Metric
 from mlbatch.pipeline.cache import Cache
 from mlbatch.pipeline.counts import Counts

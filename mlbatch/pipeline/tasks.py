@@ -11,8 +11,8 @@ from mlbatch.align.join import Joiner
 from mlbatch.align.zipping import in_place, zipped
 from mlbatch.arrays import Array
 from mlbatch.batch import Batch
+from mlbatch.decode.rows import RowReader, Rows
 from mlbatch.engine.graph import checkpoint
-from mlbatch.layouts.rows import RowReader, Rows
 from mlbatch.pipeline.counts import Counts, merge_counts
 from mlbatch.pipeline.plan import Plan
 from mlbatch.sources.table import Partition

@@ -9,9 +9,9 @@ import polars as pl
 
 from mlbatch.arrays import Array, extent, offsets_of
 from mlbatch.batch import Batch, Lists, copy_rows, hashed
+from mlbatch.decode.codes import Codebook
 from mlbatch.kernels.ranks import rank_ties
 from mlbatch.kernels.sets import match_sets
-from mlbatch.layouts.codes import Codebook
 from mlbatch.stats.decisions import ByLabel, Rule
 from mlbatch.stats.groups import Slicing, buckets_of
 from mlbatch.stats.matching import best, distinct, members, true_scores

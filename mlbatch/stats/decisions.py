@@ -7,7 +7,7 @@ import polars as pl
 
 from mlbatch.arrays import Array
 from mlbatch.batch import Lists
-from mlbatch.layouts.codes import Codebook
+from mlbatch.decode.codes import Codebook
 from mlbatch.stats.matching import best
 
 

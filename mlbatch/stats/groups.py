@@ -7,8 +7,8 @@ import polars as pl
 
 from mlbatch.arrays import Array
 from mlbatch.batch import Batch, hashed, look_up, numbered
-from mlbatch.layouts.codes import Names
-from mlbatch.layouts.slices import JOINER
+from mlbatch.decode.codes import Names
+from mlbatch.decode.slices import JOINER
 from mlbatch.stats.statistics import BUCKETS
 
 

@@ -14,9 +14,9 @@ import polars as pl
 
 from mlbatch.arrays import Array, extent, offsets_of
 from mlbatch.batch import Lists, copy_rows, hashed
+from mlbatch.decode.codes import Codebook
+from mlbatch.decode.ids import as_bytes
 from mlbatch.kernels.curves import deal_scores, sort_short_piles
-from mlbatch.layouts.codes import Codebook
-from mlbatch.layouts.ids import as_bytes
 from mlbatch.stats.groups import Slicing
 from mlbatch.stats.statistics import check_budget
 from mlbatch.storage.locations import Location

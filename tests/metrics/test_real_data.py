@@ -6,8 +6,8 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
-from mlbatch.layouts.entries import entries_of
-from mlbatch.layouts.faults import BadCell
+from mlbatch.decode.entries import entries_of
+from mlbatch.decode.faults import BadCell
 from mlbatch.metrics.catalog import find_metric
 from mlbatch.sources.formats.parquet import ParquetFormat
 from mlbatch.sources.listing import list_files

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import mlbatch
 from mlbatch.batch import Lists, hashed
-from mlbatch.layouts.ids import as_bytes
+from mlbatch.decode.ids import as_bytes
 from mlbatch.stats import statistics, tally
 from mlbatch.stats.exact import exact_mean
 from mlbatch.stats.statistics import merged

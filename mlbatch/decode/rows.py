@@ -9,15 +9,14 @@ import pyarrow as pa
 
 from mlbatch.arrays import Array, null_mask, plain, to_arrow
 from mlbatch.batch import Batch, Lists, hashed
+from mlbatch.decode.codes import Codebook, Names
+from mlbatch.decode.decoders import decode
+from mlbatch.decode.faults import BadCell, first_true, located
+from mlbatch.decode.ids import as_bytes, decode_id, null_ids
+from mlbatch.decode.numbers import as_weights
+from mlbatch.decode.reading import Reading
+from mlbatch.decode.slices import decode_slice
 from mlbatch.errors import DataError
-from mlbatch.layouts.codes import Codebook, Names
-from mlbatch.layouts.decoders import decode
-from mlbatch.layouts.faults import BadCell, first_true
-from mlbatch.layouts.ids import as_bytes, decode_id, null_ids
-from mlbatch.layouts.numbers import as_weights
-from mlbatch.layouts.readings import Reading
-from mlbatch.layouts.sample import located
-from mlbatch.layouts.slices import decode_slice
 from mlbatch.sources.table import CHUNK_CELLS, CHUNK_ROWS, Chunk, Format, Partition, Wanted, read_chunks
 from mlbatch.sources.where import Condition
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from mlbatch.decode.faults import BadCell, located
 from mlbatch.errors import DataError
-from mlbatch.layouts.faults import BadCell
 from mlbatch.sources.table import Chunk, Partition, Table, Wanted, read_chunks
 
 _FILES, _ROWS = 4, 1024
@@ -75,10 +75,3 @@ class Sample:
 def sample_of(table: Table, columns: Iterable[str], cells: Iterable[str] = (), thorough: bool = False) -> Sample:
     stored = [name for name in dict.fromkeys(columns) if name not in table.keys] or table.description.schema.names[:1]
     return Sample(table, Wanted(tuple(stored), cells=frozenset(cells), most_rows=_ROWS), thorough)
-
-
-def located(fault: BadCell, chunk: Chunk, column: str, row: int | None = None) -> DataError:
-    file = chunk.partition.file
-    number = file.first_row + chunk.start + (fault.index if row is None else row) + 1
-    ending = "" if fault.problem.endswith("?") else "."
-    return DataError(f"{file.name}, column {fault.column or column!r}, row {number}: {fault.problem}{ending}")

@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from mlbatch.arrays import Array, dictionary_of, is_text, plain, to_polars
 from mlbatch.batch import look_up
-from mlbatch.layouts.codes import Names, are_whole
-from mlbatch.layouts.faults import BadCell
+from mlbatch.decode.codes import Names, are_whole
+from mlbatch.decode.faults import BadCell
 
 NULL = "\x00"
 JOINER = "\x1f"  # Between the values of a cross.

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlbatch.arrays import Array, dictionary_of, offsets_of, to_arrow, to_numpy, to_polars, to_texts
+from mlbatch.decode.faults import BadCell, Surprise, first_true
 from mlbatch.errors import DataError, listed, quoted
-from mlbatch.layouts.faults import BadCell, Surprise, first_true
 
 _SEPARATORS = ",;|"
 _BRACKETED = r"(?s)^\s*(?:\[.*\]|\{.*\}|\(.*,.*\)|\(\)|set\(\))\s*$"

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import polars as pl
 
+from mlbatch.decode.codes import Codebook, Vocabulary, are_whole
+from mlbatch.decode.reading import Reading
 from mlbatch.errors import DataError, listed
-from mlbatch.layouts.codes import Codebook, Vocabulary, are_whole
-from mlbatch.layouts.readings import Reading
 
 
 def vocabulary_of(names: list[str]) -> Vocabulary:

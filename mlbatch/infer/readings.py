@@ -8,50 +8,17 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import Array, is_text, offsets_of, plain, to_numpy, to_polars
+from mlbatch.arrays import is_text, offsets_of, plain, to_numpy, to_polars
+from mlbatch.decode.cells import Cells, read_style
+from mlbatch.decode.codes import DIRECT_IDS, WHOLE_DOUBLE, WHOLE_NUMBER
+from mlbatch.decode.entries import Entries, entries_of, is_list, stacked
+from mlbatch.decode.faults import Surprise
+from mlbatch.decode.numbers import as_numbers, parsed_loosely
+from mlbatch.decode.reading import Reading, looks_multihot
 from mlbatch.errors import DataError
-from mlbatch.layouts.cells import Cells, read_style
-from mlbatch.layouts.codes import DIRECT_IDS, WHOLE_DOUBLE, WHOLE_NUMBER
-from mlbatch.layouts.columns import Selection
-from mlbatch.layouts.entries import Entries, entries_of, is_list, parallel, stacked
-from mlbatch.layouts.faults import Surprise
-from mlbatch.layouts.numbers import as_numbers, parsed_loosely
-from mlbatch.layouts.sample import Sample, sample_of
-from mlbatch.sources.table import Chunk, Table
-
-
-@dataclass(frozen=True)
-class Reading:
-    role: str  # truth, pred or score
-    layout: str  # set, multihot or wide; for scores: sparse, dense or wide
-    columns: tuple[str, ...]
-    label_kind: str | None = None  # ids or names; None where the sample holds no label
-    labels: tuple[str, ...] = ()  # Of a wide table, column by column.
-    width: int | None = None
-    cells: Cells | None = None
-    partner: str | None = None  # The column with the scores' labels, or a long table's relevance.
-    partner_cells: Cells | None = None
-    long: bool = False
-    scalar: bool = False  # Whether the column could be that of a long table.
-    score_type: str = "float64"
-    as_told: bool = False  # Whether an option or the format set the layout, so that no row can contradict it.
-    from_text: bool = False
-    large_ids: bool = False
-    complete: bool = False  # Whether every sampled row scores the same labels.
-
-    @property
-    def label_column(self) -> str:
-        return self.partner if self.role == "score" and self.partner else self.columns[0]
-
-    @property
-    def all_columns(self) -> tuple[str, ...]:
-        return (*self.columns, self.partner) if self.partner else self.columns
-
-    def entries(self, chunk: Chunk) -> Entries:
-        if self.role != "score" or not self.partner:
-            return entries_of(chunk.column(self.columns[0]), self.cells, self.role != "score")
-        numbers = entries_of(chunk.column(self.columns[0]), self.cells, repeating=False)
-        return parallel(entries_of(chunk.column(self.partner), self.partner_cells), numbers)
+from mlbatch.infer.columns import Selection
+from mlbatch.infer.sample import Sample, sample_of
+from mlbatch.sources.table import Table
 
 
 @dataclass(frozen=True)
@@ -169,13 +136,6 @@ def read_sets(role: str, column: str, sample: Sample, evidence: Evidence, long: 
         f"{sample.table.name}, column {column!r}: lists like {values[:width].astype(int).tolist()} may be label ids "
         f"or multi-hot vectors. Give --{role}-layout set, or --{role}-layout multihot."
     )
-
-
-def looks_multihot(offsets: Array, values: Array) -> bool:
-    """Whether most lists have three or more entries, all 0, 1 or -1."""
-    others = offsets_of((values != 0) & (np.abs(values) != 1))[offsets]
-    lengths = np.diff(offsets)
-    return bool(2 * np.count_nonzero((lengths >= 3) & (np.diff(others) == 0)) > np.count_nonzero(lengths))
 
 
 def _entries(sample: Sample, reading: Reading) -> list[Entries]:

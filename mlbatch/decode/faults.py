@@ -3,6 +3,8 @@
 import numpy as np
 
 from mlbatch.arrays import Array
+from mlbatch.errors import DataError
+from mlbatch.sources.table import Chunk
 
 
 class BadCell(Exception):
@@ -26,3 +28,10 @@ class Surprise(Exception):
 
 def first_true(mask: Array) -> int:
     return int(np.argmax(mask))
+
+
+def located(fault: BadCell, chunk: Chunk, column: str, row: int | None = None) -> DataError:
+    file = chunk.partition.file
+    number = file.first_row + chunk.start + (fault.index if row is None else row) + 1
+    ending = "" if fault.problem.endswith("?") else "."
+    return DataError(f"{file.name}, column {fault.column or column!r}, row {number}: {fault.problem}{ending}")

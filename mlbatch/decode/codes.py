@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from mlbatch.arrays import Array, dictionary_of, extent, is_text, to_arrow, to_numpy, to_polars, to_texts
 from mlbatch.batch import hashed, look_up
+from mlbatch.decode.faults import BadCell, Surprise, first_true
+from mlbatch.decode.ids import as_bytes
+from mlbatch.decode.numbers import as_whole_numbers
 from mlbatch.errors import quoted
-from mlbatch.layouts.faults import BadCell, Surprise, first_true
-from mlbatch.layouts.ids import as_bytes
-from mlbatch.layouts.numbers import as_whole_numbers
 
 WHOLE_NUMBER = r"^(?:0|-?[1-9]\d{0,18})$"
 WHOLE_DOUBLE = r"^(?:0|-?[1-9]\d{0,14})\.0$"  # As pandas writes a column of ids that once held a NaN.

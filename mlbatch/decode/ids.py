@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from mlbatch.arrays import is_text, null_mask, plain, to_numpy, to_polars
 from mlbatch.batch import Column, Lists
-from mlbatch.layouts.faults import BadCell, Surprise, first_true
-from mlbatch.layouts.numbers import as_whole_numbers
+from mlbatch.decode.faults import BadCell, Surprise, first_true
+from mlbatch.decode.numbers import as_whole_numbers
 
 
 def id_kind(types: list[pa.DataType], as_text: bool) -> str:

@@ -5,8 +5,8 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.arrays import Array, is_text, null_mask, plain, to_numpy, to_polars
+from mlbatch.decode.faults import BadCell, first_true
 from mlbatch.errors import quoted
-from mlbatch.layouts.faults import BadCell, first_true
 
 _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _GROUPED = r"^[-+]?[1-9]\d{0,2},\d{3}$"

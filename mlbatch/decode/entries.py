@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from mlbatch.arrays import Array, is_text, null_mask, offsets_of, plain, text_array, to_arrow, to_numpy
 from mlbatch.batch import Lists
-from mlbatch.layouts.cells import Cells, split_cells, split_pairs
-from mlbatch.layouts.faults import BadCell, first_true
+from mlbatch.decode.cells import Cells, split_cells, split_pairs
+from mlbatch.decode.faults import BadCell, first_true
 
 _SCORE_FIELDS = ("score", "value", "prob", "probability", "confidence", "logit", "weight")
 _LABEL_FIELDS = ("label", "key", "name", "id", "class", "tag")

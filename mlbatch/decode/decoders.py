@@ -6,11 +6,11 @@ import numpy as np
 
 from mlbatch.arrays import Array, null_mask, to_arrow
 from mlbatch.batch import Lists, order_by_group
-from mlbatch.layouts.codes import Codebook
-from mlbatch.layouts.entries import Entries, stacked
-from mlbatch.layouts.faults import BadCell, first_true
-from mlbatch.layouts.numbers import as_numbers, as_scores
-from mlbatch.layouts.readings import Reading, looks_multihot
+from mlbatch.decode.codes import Codebook
+from mlbatch.decode.entries import Entries, stacked
+from mlbatch.decode.faults import BadCell, first_true
+from mlbatch.decode.numbers import as_numbers, as_scores
+from mlbatch.decode.reading import Reading, looks_multihot
 from mlbatch.sources.table import Chunk
 
 Decoded = tuple[Lists, Array | None]

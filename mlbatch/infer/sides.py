@@ -4,15 +4,17 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from mlbatch.decode.codes import Codebook, Vocabulary
+from mlbatch.decode.ids import id_kind
+from mlbatch.decode.reading import Reading
+from mlbatch.decode.rows import Side
+from mlbatch.decode.slices import slice_kind
 from mlbatch.errors import DataError, NoRowsError, UsageError, listed
-from mlbatch.layouts import columns
-from mlbatch.layouts.codes import Codebook, Vocabulary
-from mlbatch.layouts.columns import Selection, find_column, unknown_column
-from mlbatch.layouts.ids import id_kind
-from mlbatch.layouts.labels import settle_labels, vocabulary_of
-from mlbatch.layouts.readings import (
+from mlbatch.infer import columns
+from mlbatch.infer.columns import Selection, find_column, unknown_column
+from mlbatch.infer.labels import settle_labels, vocabulary_of
+from mlbatch.infer.readings import (
     Evidence,
-    Reading,
     descends_beside,
     holds_fractions,
     is_one_number,
@@ -21,9 +23,7 @@ from mlbatch.layouts.readings import (
     read_sets,
     read_wide,
 )
-from mlbatch.layouts.rows import Side
-from mlbatch.layouts.sample import Sample, sample_of
-from mlbatch.layouts.slices import slice_kind
+from mlbatch.infer.sample import Sample, sample_of
 from mlbatch.settings import Settings
 from mlbatch.sources.small_files import read_vocabulary
 from mlbatch.sources.table import Table, spelt_as

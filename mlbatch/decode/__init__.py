@@ -1,0 +1,1 @@
+"""Turns columns into the canonical batch, on the workers, and proves on every row what `infer` decided."""

@@ -1,0 +1,1 @@
+"""Decides once, on the client, what each column means."""
