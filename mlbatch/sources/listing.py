@@ -4,14 +4,14 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 from pyarrow import fs
 
 from mlbatch.errors import DataError, NoRowsError, UsageError
+from mlbatch.sources.managed import MARKERS, committed_files
 from mlbatch.sources.table import File
 from mlbatch.storage.locations import Location
 
@@ -22,27 +22,30 @@ CACHE_ENDING = ".mlbatch-cache"
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-def list_files(path: str) -> list[File]:
+@dataclass(frozen=True)
+class Listing:
+    base: Location  # The deepest folder that the user named.
+    files: list[File]
+
+
+def list_files(path: str) -> Listing:
     """The files in natural order, less hidden ones, writers' markers and mlbatch's own output."""
-    location = Location.parse(path)
+    location, walker = Location.parse(path), _Walker()
     kind = location.info().type
     if kind == fs.FileType.File:
         base, files = location.parent, [file_at(location)]
     elif kind == fs.FileType.Directory:
-        base, files = location, _without_own_output(list(_walk(location)))
+        base, files = location, _without_own_output(list(walker.walk(location)))
     elif kind == fs.FileType.Unknown:
         raise UsageError(f"{location} is a pipe or a device, which cannot be read twice. Save it to a file first.")
     else:
-        base, files = _expand_glob(location)
-    _refuse_managed_tables(base, files)
+        base, files = walker.expand(location)
+    committed = committed_files(base, files, walker.markers, is_whole_folder=kind == fs.FileType.Directory)
+    files = files if kind == fs.FileType.File else committed  # A file that the user names is data.
     if not files:
         raise NoRowsError(f"{location} holds no data files.")
-    if not base.root:
-        _refuse_linked_twice(files)
     files.sort(key=lambda file: _natural(file.name))
-    return [
-        replace(file, keys=keys) if (keys := _hive_keys(file.place.path[len(base.path) :])) else file for file in files
-    ]
+    return Listing(base, [_with_keys(file, base) for file in files])
 
 
 def file_at(location: Location, info: fs.FileInfo | None = None) -> File:
@@ -56,57 +59,94 @@ def file_at(location: Location, info: fs.FileInfo | None = None) -> File:
     return File(str(location), info.size, location, modified, location.version() if fresh else None)
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith(("_$folder$", ".crc"))
+def _is_hidden(name: str, is_file: bool) -> bool:
+    if is_file and name.endswith(("_$folder$", ".crc")):
+        return True
+    return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
 
 
-def _walk(folder: Location) -> Iterator[File]:
-    if folder.root:
+@dataclass
+class _Walker:
+    markers: set[Location] = field(default_factory=set)  # The tables' logs that lay on the way.
+
+    def walk(self, folder: Location) -> Iterator[File]:
+        if folder.root:
+            yield from self._walk_remote(folder)
+            return
+        for child, info in self._children(folder):
+            if _is_hidden(child.name, info.is_file):
+                continue
+            if info.type != fs.FileType.Directory:
+                yield file_at(child)  # This raises for a broken link.
+            elif not _leads_back(child):
+                yield from self.walk(child)
+
+    def _walk_remote(self, folder: Location) -> Iterator[File]:
         for info in folder.children(recursive=True):
-            parts = info.path[len(folder.path) + 1 :].split("/")
-            _refuse_log_folders(folder, parts)
-            if info.is_file and not any(map(_is_hidden, parts)):
-                yield file_at(replace(folder, path=info.path), info)
-        return
-    # PyArrow's listing drops a broken link without a word.
-    for entry in list(os.scandir(folder.path)):
-        _refuse_log_folders(folder, [entry.name])
-        if _is_hidden(entry.name):
-            continue
-        if not entry.is_dir():
-            yield file_at(Location(entry.path))
-        elif not entry.is_symlink() or not f"{os.path.realpath(folder.path)}/".startswith(
-            f"{os.path.realpath(entry)}/"
-        ):
-            yield from _walk(Location(entry.path))
+            *folders, name = parts = info.path[len(folder.path) + 1 :].split("/")
+            for depth, part in enumerate(parts):
+                if part in MARKERS:
+                    self.markers.add(folder / "/".join(parts[: depth + 1]))
+            if not info.is_file or _is_hidden(name, True) or any(_is_hidden(part, False) for part in folders):
+                continue
+            if "" in folders:
+                raise DataError(f"The key {info.path!r} holds '//', so it cannot be opened. Copy it to a key without.")
+            yield file_at(replace(folder, path=info.path), info)
+
+    def _children(self, folder: Location) -> list[tuple[Location, fs.FileInfo]]:
+        if folder.root:
+            infos = folder.children()
+        else:  # PyArrow's listing drops a broken link without a word.
+            infos = [fs.FileInfo(entry.path, _type_of(entry)) for entry in list(os.scandir(folder.path))]
+        children = [(replace(folder, path=info.path), info) for info in infos]
+        self.markers.update(child for child, _ in children if child.name in MARKERS)
+        return children
+
+    def expand(self, pattern: Location) -> tuple[Location, list[File]]:
+        if not _WILDCARD.search(pattern.path):
+            raise UsageError(f"{pattern} does not exist.")
+        base, parts = pattern, list[str]()
+        while _WILDCARD.search(base.path):
+            base, parts = base.parent, [base.name, *parts]
+        files = {file.name: file for file in self._matches(base, parts)} if base.is_folder() else {}
+        if not files:
+            raise UsageError(f"No file matches {pattern}.")
+        folders = {file.place.parent for file in files.values()}
+        self.markers = {  # The pattern may have passed tables of which it matches nothing.
+            marker
+            for marker in self.markers
+            if any(f"{folder.path}/".startswith(f"{marker.parent.path}/") for folder in folders)
+        }
+        return base, _without_own_output(list(files.values()))
+
+    def _matches(self, folder: Location, parts: list[str]) -> Iterator[File]:
+        if not parts:
+            yield from self.walk(folder)
+            return
+        if parts[0] == "**":
+            yield from self._matches(folder, parts[1:])
+        for child, info in self._children(folder):
+            is_hidden = _is_hidden(child.name, info.is_file) and _WILDCARD.match(parts[0])
+            if is_hidden or not fnmatchcase(child.name, parts[0]):
+                continue
+            if info.type != fs.FileType.Directory:
+                if len(parts) == 1 or info.type == fs.FileType.NotFound:
+                    yield file_at(child, info)
+            elif not _leads_back(child):
+                yield from self._matches(child, parts if parts[0] == "**" else parts[1:])
 
 
-def _expand_glob(pattern: Location) -> tuple[Location, list[File]]:
-    if not _WILDCARD.search(pattern.path):
-        raise UsageError(f"{pattern} does not exist.")
-    base, parts = pattern, list[str]()
-    while _WILDCARD.search(base.path):
-        base, parts = base.parent, [base.name, *parts]
-    files = {file.name: file for file in _matches(base, parts)}
-    if not files:
-        raise UsageError(f"No file matches {pattern}.")
-    return base, _without_own_output(list(files.values()))
+def _type_of(entry: os.DirEntry[str]) -> fs.FileType:
+    if entry.is_dir():
+        return fs.FileType.Directory
+    return fs.FileType.File if entry.is_file() else fs.FileType.NotFound
 
 
-def _matches(folder: Location, parts: list[str]) -> Iterator[File]:
-    if not parts:
-        yield from _walk(folder)
-        return
-    if parts[0] == "**":
-        yield from _matches(folder, parts[1:])
-    for info in folder.children():
-        child = replace(folder, path=info.path)
-        if not fnmatchcase(child.name, parts[0]) or (_is_hidden(child.name) and _WILDCARD.match(parts[0])):
-            continue
-        if not info.is_file:
-            yield from _matches(child, parts if parts[0] == "**" else parts[1:])
-        elif len(parts) == 1:
-            yield file_at(child, info)
+def _leads_back(folder: Location) -> bool:
+    """Whether this is a link to a folder above it, which would be walked for ever."""
+    if folder.root or not os.path.islink(folder.path):
+        return False
+    return f"{os.path.realpath(folder.parent.path)}/".startswith(f"{os.path.realpath(folder.path)}/")
 
 
 def _without_own_output(files: list[File]) -> list[File]:
@@ -118,53 +158,19 @@ def _without_own_output(files: list[File]) -> list[File]:
     return [file for file in files if not is_own(file.place)]
 
 
-def _refuse_linked_twice(files: list[File]) -> None:
-    """A link such as `latest -> day=3` would count that day's rows twice."""
-    reached: dict[str, str] = {}
-    for folder in sorted({os.path.dirname(file.name) for file in files}):
-        if (other := reached.setdefault(os.path.realpath(folder), folder)) != folder:
-            raise DataError(f"{other} and {folder} are one folder, through a link. Give a glob that matches only one.")
+def _with_keys(file: File, base: Location) -> File:
+    keys = hive_keys(file.place.path[len(base.path) :])
+    return replace(file, keys=keys) if keys else file
 
 
-def _refuse_log_folders(folder: Location, names: list[str]) -> None:
-    if "_delta_log" in names:
-        _refuse(folder, "a Delta table", "Give the table's own folder, with --input-format delta.")
-    if ".hoodie" in names:
-        _refuse(folder, "a Hudi table")
-
-
-def _refuse_managed_tables(base: Location, files: list[File]) -> None:
-    if any(file.name.endswith(".metadata.json") and file.place.parent.name == "metadata" for file in files):
-        _refuse(base, "an Iceberg table")
-    seen: set[Location] = set()
-    # The marker may lie in any parent. Those below `base` were looked at on the way down, unless a glob led there.
-    for folder in {base, *(file.place.parent for file in files[:1] + files[-1:])}:
-        while folder.path.strip("/") and folder not in seen:
-            seen.add(folder)
-            with suppress(OSError):  # A parent that we may not list is no table of ours.
-                _refuse_log_folders(folder, [name for name in ("_delta_log", ".hoodie") if (folder / name).exists()])
-                if any(info.path.endswith(".metadata.json") for info in (folder / "metadata").children()):
-                    _refuse(folder, "an Iceberg table")
-            folder = folder.parent
-
-
-def _refuse(folder: Location, what: str, way_out: str = "Export its current rows to plain Parquet first.") -> None:
-    raise DataError(f"{folder} holds {what}, whose files keep replaced and deleted rows. {way_out}")
-
-
-def _hive_keys(path: str) -> dict[str, str | None]:
+def hive_keys(path: str) -> dict[str, str | None]:
+    """The `key=value` folders of a file's path."""
     pairs = (part.partition("=") for part in path.split("/")[:-1])
     return {
         unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for key, equals, value in pairs
         if equals and key
     }
-
-
-def keys_above(file: File) -> dict[str, str | None]:
-    """Hive keys in the part of the path that the user typed, as in `dump/day=3`."""
-    every = _hive_keys(file.location.path) if file.location else {}
-    return {key: value for key, value in every.items() if key not in file.keys}
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:

@@ -4,8 +4,9 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from mlbatch.errors import UsageError, listed
-from mlbatch.settings import INPUT_FORMATS, Settings
+from mlbatch.settings import Settings
+from mlbatch.sources.copies import refuse_copies
+from mlbatch.sources.endings import choose_format
 from mlbatch.sources.formats.arrow import ArrowFormat
 from mlbatch.sources.formats.delimited import DelimitedFormat
 from mlbatch.sources.formats.delta import delta_files
@@ -15,20 +16,9 @@ from mlbatch.sources.formats.matrices import NpyFormat
 from mlbatch.sources.formats.memory import table_in_memory
 from mlbatch.sources.formats.parquet import ParquetFormat
 from mlbatch.sources.formats.trec import TrecFormat
-from mlbatch.sources.listing import keys_above, list_files
+from mlbatch.sources.listing import hive_keys, list_files
 from mlbatch.sources.table import File, Format, Table
 from mlbatch.sources.where import Condition, pruned
-
-_ENDINGS = {
-    **{name: name for name in INPUT_FORMATS if name != "delta"},
-    **dict.fromkeys(("", "pq", "parq", "pqt"), "parquet"),
-    **dict.fromkeys(("feather", "ipc", "arrows"), "arrow"),
-    **dict.fromkeys(("ndjson", "json"), "jsonl"),
-    **dict.fromkeys(("qrels", "run"), "trec"),
-    "svm": "libsvm",
-    "tab": "tsv",
-}
-_NOTES = ("readme", "license", "licence", "notice", "manifest")
 
 
 def open_table(source: Any, is_truth: bool, settings: Settings, conditions: list[Condition], usual: set[str]) -> Table:
@@ -40,7 +30,10 @@ def open_table(source: Any, is_truth: bool, settings: Settings, conditions: list
     if name == "delta":
         files, skipped = delta_files(path), list[str]()
     else:
-        name, files, skipped = _choose_format(list_files(path), name, option)
+        listing = list_files(path)
+        choice = choose_format(listing.files, name, option)
+        refuse_copies(listing.base.path, choice.files)
+        name, files, skipped = choice.format, choice.files, [file.name for file in choice.skipped]
     shown = path.partition("?")[0] if "://" in path else path
     table = Table(shown, _format(name, is_truth, settings, usual), tuple(files), skipped=tuple(skipped))
     table = pruned(table, conditions)
@@ -66,39 +59,5 @@ def _format(name: str, is_truth: bool, settings: Settings, usual: set[str]) -> F
     return formats.get(name, ParquetFormat())
 
 
-def _ending(file: File) -> str:
-    stem, _, ending = file.place.name.lower().removesuffix(".gz").rpartition(".")
-    return "note" if (stem or ending) in _NOTES else ending if stem else ""
-
-
-def _choose_format(files: list[File], given: str | None, option: str) -> tuple[str, list[File], list[str]]:
-    """The format, its files, and the names of the others."""
-    formats = [_ENDINGS.get(_ending(file)) for file in files]
-    if given is None:
-        found = set(filter(None, formats))
-        if len(found) > 1 and all(_ending(file) == "json" for file, name in zip(files, formats) if name == "jsonl"):
-            found.discard("jsonl")  # Beside other data, .json files are metadata.
-        if len(found) > 1:
-            raise UsageError(f"{files[0].place.parent} holds {listed(sorted(found))} files. Choose with {option}.")
-        if not found and not _is_parquet(files[0]):
-            raise UsageError(
-                f"The name {files[0].name} does not tell its format. Give {option}: {listed(INPUT_FORMATS)}."
-            )
-        given = found.pop() if found else "parquet"
-    if given not in formats:
-        kept = [len(files) == 1 or _ending(file) not in ("note", "md") for file in files]
-    else:
-        kept = [
-            name == given or (name is None and given == "parquet" and _is_parquet(file))
-            for file, name in zip(files, formats)
-        ]
-    return (
-        given,
-        [file for file, keep in zip(files, kept) if keep],
-        [f.name for f, keep in zip(files, kept) if not keep],
-    )
-
-
-def _is_parquet(file: File) -> bool:
-    with file.place.open() as source:
-        return bool(source.read(4) == b"PAR1")
+def keys_above(file: File) -> dict[str, str | None]:
+    return {key: value for key, value in hive_keys(file.place.path).items() if key not in file.keys}

@@ -19,6 +19,7 @@ from mlbatch.errors import RunError, UsageError, listed
 _URI = re.compile(r"(?P<scheme>[a-z][a-z0-9+]+)://(?P<path>.*?)(?:\?(?P<query>\w+=.*))?", re.DOTALL)
 _PUBLIC_OPTIONS = ("region", "endpoint_override", "scheme")
 _LASTING_FAULTS = re.compile("ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT|Permission denied")
+_DENIED = re.compile("ACCESS_DENIED|HTTP status 403|Permission denied|PERMISSION_DENIED")
 _RETRY_PAUSES = (0.2, 1.0)
 T = TypeVar("T")
 
@@ -44,6 +45,8 @@ class Location:
                 f"A {scheme}:// URI holds credentials or an option other than {listed(_PUBLIC_OPTIONS)}. "
                 "Give credentials through the environment or a profile, so that they stay out of logs and results."
             )
+        if "//" in path:
+            raise UsageError(f"The path of a {scheme}:// URI cannot hold '//'. Remove one, or copy the object.")
         root = f"{scheme}://{host}{'?' if query else ''}{query}"
         return cls(_open_root(root)[1].rstrip("/") + path[len(host) :], root)
 
@@ -72,6 +75,9 @@ class Location:
 
     def exists(self) -> bool:
         return bool(self.info().type != fs.FileType.NotFound)
+
+    def is_folder(self) -> bool:
+        return bool(self.info().type == fs.FileType.Directory)
 
     def children(self, recursive: bool = False) -> list[fs.FileInfo]:
         return list(self.system.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)))
@@ -147,6 +153,10 @@ def is_transfer_fault(error: BaseException) -> bool:
     """Whether the bytes failed to arrive. PyArrow raises a plain OSError for damaged bytes as well."""
     remote = re.search("AWS Error|curlCode|google::cloud|Azure|HDFS", str(error))
     return isinstance(error, OSError) and (error.errno is not None or remote is not None)
+
+
+def is_denied(error: OSError) -> bool:
+    return isinstance(error, PermissionError) or bool(_DENIED.search(str(error)))
 
 
 def retrying(action: Callable[[], T]) -> T:

@@ -101,7 +101,7 @@ def test_trec(real_data):
 
 def test_every_list_column_of_parquet_testing_comes_out_as_pyarrow_reads_it(real_data):
     flat = 0
-    for file in list_files(str(real_data / "parquet-testing/*.parquet")):
+    for file in list_files(str(real_data / "parquet-testing/*.parquet")).files:
         table = pq.read_table(file.name)
         for name in (field.name for field in table.schema if "list<" in str(field.type) or "map<" in str(field.type)):
             chunks = list(read_chunks(ParquetFormat(), Partition(file), Wanted((name,), coded=frozenset([name]))))

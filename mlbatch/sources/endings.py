@@ -1,0 +1,83 @@
+"""Which format a folder's files have, and which of them are data, by their names."""
+
+import re
+from dataclasses import dataclass
+
+from mlbatch.errors import DataError, UsageError, listed
+from mlbatch.settings import INPUT_FORMATS
+from mlbatch.sources.table import File
+
+_FORMATS = {
+    **{name: name for name in INPUT_FORMATS if name != "delta"},
+    **dict.fromkeys(("", "pq", "parq", "pqt"), "parquet"),
+    **dict.fromkeys(("feather", "ipc", "arrows"), "arrow"),
+    **dict.fromkeys(("ndjson", "json"), "jsonl"),
+    **dict.fromkeys(("qrels", "run"), "trec"),
+    "svm": "libsvm",
+    "tab": "tsv",
+}
+_NOTES = ("readme", "license", "licence", "notice", "manifest")
+_LEFTOVERS = re.compile(r"(?:~|\.(?:bak|backup|old|orig|tmp|temp|part|partial|inprogress|swp|_copying_))$")
+_CHECKSUMS = ("md5", "sha1", "sha256", "sig", "asc", "lock", "json", "yaml", "yml", "log", "dvc")
+
+
+@dataclass(frozen=True)
+class Choice:
+    format: str
+    files: list[File]
+    skipped: list[File]
+
+
+def choose_format(files: list[File], given: str | None, option: str) -> Choice:
+    format = given or _format_of(files, option)
+    by_ending = any(_FORMATS.get(_ending(file)) == format for file in files)
+    choice = Choice(format, [], [])
+    for file in files:
+        is_data = len(files) == 1 or _is_data(file, format, by_ending)
+        (choice.files if is_data else choice.skipped).append(file)
+    if not choice.files:
+        raise UsageError(f"{files[0].place.parent} holds no {format} file. Check {option}.")
+    return choice
+
+
+def _ending(file: File) -> str:
+    stem, _, ending = file.place.name.lower().removesuffix(".gz").rpartition(".")
+    if (stem or ending) in _NOTES:
+        return "note"
+    return ending if stem else ""
+
+
+def _format_of(files: list[File], option: str) -> str:
+    endings = set(map(_ending, files))
+    found = {_FORMATS[ending] for ending in endings - {"json"} if ending in _FORMATS}
+    if not found and "json" in endings:  # Beside other data, .json files are metadata.
+        return "jsonl"
+    if len(found) > 1:
+        raise UsageError(f"{files[0].place.parent} holds {listed(sorted(found))} files. Choose with {option}.")
+    if not found and not _is_parquet(files[0]):
+        raise UsageError(f"The name {files[0].name} does not tell its format. Give {option}: {listed(INPUT_FORMATS)}.")
+    return found.pop() if found else "parquet"
+
+
+def _is_data(file: File, format: str, by_ending: bool) -> bool:
+    """`by_ending` says whether any file's ending names the format."""
+    ending = _ending(file)
+    if ending in _FORMATS and by_ending:
+        return _FORMATS[ending] == format
+    if ending in ("note", "md") or (by_ending and ending in _CHECKSUMS):
+        return False
+    name = file.place.name.lower()
+    could_be_data = not by_ending or (format == "parquet" and _is_parquet(file))
+    # Such as a.csv.1 or a.csv.zst: leaving it out may lose rows, and reading it may count them twice.
+    names_format = by_ending and any(_FORMATS.get(part.rstrip("~")) == format for part in name.split(".")[1:] if part)
+    if names_format or (could_be_data and _LEFTOVERS.search(name)):
+        raise DataError(
+            f"{file.name} may be a backup, an unfinished file, or more rows. If it is data, give it the others' "
+            "ending and compression. If not, remove it, or give a glob that matches only the data."
+        )
+    return could_be_data
+
+
+def _is_parquet(file: File) -> bool:
+    with file.place.open() as source:
+        return bool(source.read(4) == b"PAR1")
