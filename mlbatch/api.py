@@ -18,12 +18,14 @@ from mlbatch.analysis.gates import Gate, judge, parse_gates
 from mlbatch.analysis.run import Run, merge_runs
 from mlbatch.analysis.tuning import Objective, thresholds_for
 from mlbatch.engine.graph import Progress
-from mlbatch.errors import DataError, UsageError
-from mlbatch.metrics.catalog import find_metric
+from mlbatch.errors import DataError, UsageError, listed
+from mlbatch.metrics.catalog import find_metric, find_metrics
 from mlbatch.pipeline.running import count_run
+from mlbatch.pipeline.tables import open_tables
 from mlbatch.result import Comparison, Result, Tuning
 from mlbatch.saved import check_destination, load_run
 from mlbatch.settings import Settings, flag_name
+from mlbatch.sources.table import Table
 from mlbatch.storage.locations import Location, reporting_faults
 from mlbatch.version import __version__
 
@@ -42,7 +44,8 @@ def evaluate(predictions: Any, labels: Any = None, *, progress: Progress | None 
     gates = parse_gates(settings, baseline)
     if settings.output:
         check_destination(Location.parse(settings.output))
-    run, _ = count_run(_sources(predictions, labels), settings, [gate.metric for gate in gates], progress)
+    tables = _open(predictions, labels, settings)
+    run, _ = count_run(tables, settings, [gate.metric for gate in gates if gate.metric], progress)
     return _finished(_judged(Result(run), gates, baseline), settings.output)
 
 
@@ -101,10 +104,12 @@ def tune(
         min_precision = parsing.parsed("min_precision", parsing.number(0, 1 + 1e-15), min_precision)
     objective = Objective(Fraction(f"{parsing.parsed('beta', parsing.number(0.001, 1000), beta):.3f}"), min_precision)
     settings = Settings.parse(options)
+    has_default = settings.threshold is not None or not settings.raw_scores
     default = 0.5 if settings.threshold is None else settings.threshold
     settings = replace(settings, threshold=default, metric=tuple(objective.metrics))
-    sources = _sources(predictions, labels)
-    run, job = count_run(sources, settings, [find_metric("average_precision_macro")], progress, objective)
+    run, job = count_run(
+        _open(predictions, labels, settings), settings, [find_metric("average_precision_macro")], progress, objective
+    )
     before, rule = Result(run), job.plan.recipe.rule
     assert rule is not None
     least = (
@@ -118,8 +123,10 @@ def tune(
     steps = steps.filter(pl.col("support") >= least * (1 - 1e-12)).with_columns(pl.col("label").cast(pl.String))
     tuned = dict(zip(steps["label"], thresholds_for(steps["score"].to_numpy(), rule).tolist()))
     names = run.labels.cast(pl.String).to_list()
+    if not has_default and (untuned := [name for name in names if name not in tuned]):
+        raise UsageError(f"{listed(untuned, 3)} cannot be tuned, and --raw-scores has no default. Give --threshold.")
     thresholds = {name: tuned.get(name, default) for name in names}
-    after = Result(count_run(sources, replace(settings, thresholds=thresholds), (), progress)[0])
+    after = Result(count_run(job.tables, replace(settings, thresholds=thresholds), (), progress)[0])
     applied = steps.join(after.per_label.with_columns(pl.col("label").cast(pl.String)), "label", suffix="_applied")
     if not all(np.allclose(applied[name], applied[f"{name}_applied"], 1e-11, 0) for name in ("tp", "fp")):
         raise DataError(
@@ -127,14 +134,15 @@ def tune(
         )
     return Tuning(
         thresholds,
-        {name: before.metrics[name] for name in after.metrics},
+        {name: before.metrics[name] if has_default else None for name in after.metrics},
         after.metrics,
         [n for n in names if n not in tuned],
     )
 
 
-def _sources(predictions: Any, labels: Any) -> list[Any]:
-    return [predictions] if labels is None else [predictions, labels]
+def _open(predictions: Any, labels: Any, settings: Settings) -> list[Table]:
+    find_metrics(settings.metric)  # A mistyped name should not wait for a listing.
+    return open_tables([predictions] if labels is None else [predictions, labels], settings)
 
 
 def _run_of(run: Saved) -> Run:
@@ -148,8 +156,10 @@ def _shown(run: Run, metric: str | Iterable[str], per_label: bool | None) -> Run
 
 def _judged(result: Result, gates: list[Gate], baseline: Run | None) -> Result:
     differences = None if baseline is None else Differences(baseline, result.run)
-    if differences is not None and not differences.paired:
-        result.run.notes.append("The baseline is on other rows, so changes from it are unpaired.")
+    if differences is not None:
+        result.run.facts["baseline_paired"] = differences.paired
+        if not differences.paired:
+            result.run.notes.append("The baseline is on other rows, so changes from it are unpaired.")
     result.run.gates.extend(judge(gate, result, differences) for gate in gates)
     return result
 

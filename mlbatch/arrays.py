@@ -78,3 +78,18 @@ def dictionary_of(array: pa.Array) -> tuple[pa.Array, Array]:
     indices = to_numpy(encoded.indices).astype(np.int32, copy=False)
     nulls = null_mask(encoded.indices)
     return encoded.dictionary, indices if nulls is None else np.where(nulls, np.int32(len(encoded.dictionary)), indices)
+
+
+def normalised(texts: pl.Series) -> pl.Series:
+    """In Unicode's form NFC, and without the byte-order mark that starts each of several joined files."""
+    if (texts.str.len_bytes() == texts.str.len_chars()).all():
+        return texts
+    return texts.str.strip_prefix("\ufeff").str.normalize("NFC")
+
+
+def filled_cells(array: pa.Array) -> Array:
+    """The cells that are neither null nor blank text."""
+    if array.null_count == len(array) or not is_text(array.type):
+        return to_numpy(array.is_valid())
+    texts = to_polars(plain(array)).cast(pl.String, strict=False)
+    return (texts.str.strip_chars() != "").fill_null(False).to_numpy()

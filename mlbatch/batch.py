@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -49,6 +50,22 @@ class Lists:
     def values(self) -> Array:
         assert self.scores is not None
         return self.scores
+
+    @cached_property
+    def extent(self) -> int:
+        """How many slots an array needs for the codes to index it. Read unsigned, a negative code is 2^31 or more."""
+        if self.codes is None:
+            return int(self.lengths.max(initial=0))
+        return int(self.codes.view(np.uint32).max()) + 1 if len(self.codes) else 0
+
+    @property
+    def has_negative_codes(self) -> bool:
+        return self.codes is not None and self.extent > 2**31
+
+    def is_sound(self, rows: int, labels: int) -> bool:
+        """Whether the kernels, which check no bounds, may trust these lists. `boundary` checked the offsets' order."""
+        sizes = {len(part) for part in (self.codes, self.scores) if part is not None}
+        return len(self) == rows and self.offsets[0] == 0 and sizes == {self.offsets[-1]} and self.extent <= labels
 
     def places(self) -> Array:
         """Each entry's place in its row, from 0."""
@@ -102,6 +119,7 @@ Column = Array | Lists
 class Batch:
     """Rows in columns. `lists` has truth, pred and score; `values` has weight, unit and each slice column's codes.
 
+    `lists` may also have the labels that a map lists, and `values` the scope within which an id must not repeat.
     `ids` has a column for each part of the key: 64-bit integers, or bytes.
     """
 
@@ -113,6 +131,10 @@ class Batch:
     @property
     def nbytes(self) -> int:
         return sum(column.nbytes for column in (*self.lists.values(), *self.values.values(), *self.ids))
+
+    @cached_property
+    def id_hashes(self) -> Array:
+        return hashed(*self.ids)
 
     def take(self, rows: Array) -> "Batch":
         return Batch(

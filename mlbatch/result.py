@@ -63,9 +63,10 @@ class Tuning:
             location.write(self.render().encode())
 
     def __repr__(self) -> str:
-        lines = [
-            f"{name}: {self.before[name] or 0:.4f} before, {value or 0:.4f} after" for name, value in self.after.items()
-        ]
+        lines = []
+        for name, value in self.after.items():
+            before = "" if self.before[name] is None else f"{self.before[name]:.4f} before, "
+            lines.append(f"{name}: {before}{value or 0:.4f} after")
         if self.untuned:
             lines.append(
                 f"{counted(len(self.untuned), 'label')} kept the default, being too rare or too imprecise: "

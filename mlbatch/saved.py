@@ -18,7 +18,7 @@ from mlbatch.errors import DataError, UsageError, listed
 from mlbatch.sources.listing import RUN_FILES, RUN_MANIFEST, STATISTIC_ENDING
 from mlbatch.storage.locations import Location
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 _DESCRIBED = [field.name for field in fields(Run) if field.name != "statistics"]
 
 
@@ -120,10 +120,18 @@ def _read_manifest(folder: Location) -> Any:
         raise DataError(f"The saved run {folder} is damaged: {error}.") from None
 
 
+def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Its slices' macro averages ran over their own labels, and stay as they were saved. It had no checks."""
+    audit = {"null_truth": 0, "accepted": []} | manifest["audit"]
+    return manifest | {"format_version": 2, "declared_labels": False, "audit": audit}
+
+
 def load_run(folder: Location) -> Run:
     folder = folder.parent if folder.name == "result.json" else folder
     manifest = _read_manifest(folder)
     try:
+        if manifest["format_version"] == 1:
+            manifest = _from_format_1(manifest)
         if manifest["format_version"] != RUN_FORMAT:
             raise DataError(
                 f"{folder} has format {manifest['format_version']!r}, from a later mlbatch. Upgrade to read it."

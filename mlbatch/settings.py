@@ -3,8 +3,10 @@
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from enum import StrEnum
 from typing import Any
 
 from mlbatch.errors import UsageError, suggestion
@@ -14,11 +16,33 @@ OUTPUT_FORMATS = ("table", "json", "markdown", "csv", "html", "prometheus")
 NOT_FOR_TUNING = (
     *("pred", "ranked", "thresholds", "top_k", "propensities", "train_rows", "propensity_a", "propensity_b"),
     *("metric", "by", "per_label", "confusions", "ci", "ci_level", "ci_unit", "gate", "baseline", "output"),
+    "name",
 )
 _LAYOUTS = ("set", "multihot", "long")
 _POLICIES = ("error", "empty", "skip")
 _ZERO_RULES = ("0", "1", "skip")
+MOST_LABELS = 50_000_000
 _LEAST_MEMORY = 512 * 10**6
+
+
+class Quote(StrEnum):
+    """How a CSV or TSV file writes a quote inside a quoted cell."""
+
+    DOUBLE = "double"
+    BACKSLASH = "backslash"
+    NONE = "none"  # No cell is quoted.
+
+
+class Check(StrEnum):
+    """The checks on the merged statistics, which --accept can overrule."""
+
+    DISJOINT = "disjoint"
+    LOOKALIKE = "lookalike"
+    SYNTAX = "syntax"
+    VECTOR = "vector"
+    UNUSED = "unused"
+    SINGLE_LABEL = "single-label"
+
 
 Parser = Callable[[Any], Any]
 
@@ -28,12 +52,17 @@ def text(value: Any) -> str:
         raise ValueError("expected text")
     if value == "":
         raise ValueError("it is empty")
+    str(value).encode()  # Refuses the bytes of another encoding, which Python keeps as surrogates.
     return str(value)
 
 
 def texts(value: Any) -> tuple[str, ...]:
     many = isinstance(value, Iterable) and not isinstance(value, str)
     return tuple(map(text, value)) if many else (text(value),)
+
+
+def label_names(value: Any) -> tuple[str, ...]:
+    return tuple(unicodedata.normalize("NFC", name) for name in texts(value))
 
 
 def words(value: Any) -> tuple[str, ...]:
@@ -73,6 +102,14 @@ def choice(options: tuple[str, ...]) -> Parser:
         return spelling
 
     return parse
+
+
+def member(kind: type[StrEnum]) -> Parser:
+    return lambda value: kind(choice(tuple(kind))(value))
+
+
+def checks(value: Any) -> tuple[Check, ...]:
+    return tuple(member(Check)(word.replace("_", "-")) for word in words(value))
 
 
 def memory_size(value: Any) -> int:
@@ -119,14 +156,16 @@ class Settings:
     pred_columns: tuple[str, ...] = option(words, "A,B", "Column names for a file with no header.", ())
     truth_columns: tuple[str, ...] = option(words, "A,B", "The same for the labels' file.", ())
     encoding: str = option(text, "NAME", "Text encoding of CSV and TSV files.", "utf-8")
-    where: str | None = option(text, "SQL", "Keep the rows that match.")
+    quote: Quote | None = option(member(Quote), "|".join(Quote), "How a CSV or TSV file quotes its cells.")
+    where: tuple[str, ...] = option(texts, "SQL", "Keep the rows that match. Repeatable.", ())
+    accept: tuple[Check, ...] = option(checks, "CHECK", f"Overrule one of: {', '.join(Check)}. Repeatable.", ())
 
     vocabulary: Any = option(path_or_object, "FILE", "The declared labels, one a line, in order.")
-    num_labels: int | None = option(whole(1, 50_000_000), "N", "Declare the ids 0 to N-1.")
-    ignore_label: tuple[str, ...] = option(texts, "L", "Drop this label from both sides.", ())
+    num_labels: int | None = option(whole(1, MOST_LABELS), "N", "Declare the ids 0 to N-1.")
+    ignore_label: tuple[str, ...] = option(label_names, "L", "Drop this label from both sides.", ())
     nulls: str = one_of(_POLICIES, "A null in place of a row's labels.", "error")
 
-    id: tuple[str, ...] = option(words, "COL", "A row's key; A=B where the tables name it apart.", ())
+    id: tuple[str, ...] = option(words, "COL", "A row's key; A=B where the tables name it apart; 'none' for none.", ())
     by_position: bool = flag("Pair two tables row by row.")
     missing_pred: str = one_of(_POLICIES, "An id that only the labels have.", "error")
     missing_truth: str = one_of(_POLICIES, "An id that only the predictions have.", "error")
@@ -155,6 +194,7 @@ class Settings:
 
     gate: tuple[str, ...] = option(texts, "EXPR", "Exit 3 unless, say, 'f1_macro>=0.8'. Repeatable.", ())
     baseline: Any = option(path_or_object, "RUN", "The saved run that delta(...) compares with.")
+    name: str | None = option(text, "NAME", "Names the job in every output.")
     output: str | None = option(text, "FOLDER", "Save the run.", None, "-o")
     cache: str | None = option(text, "FOLDER", "Keep each file's statistics for reruns.")
     workers: int | None = option(whole(1, 4096), "N", "Threads. Default: the usable cores.")
@@ -184,7 +224,7 @@ class Settings:
 
     def _given(self, name: str) -> bool:
         value = getattr(self, name)
-        return value is not None and value is not False and not (isinstance(value, tuple) and not value)
+        return value is not None and value is not False and not (isinstance(value, tuple) and value in ((), ("none",)))
 
     @property
     def sets_threshold(self) -> bool:

@@ -19,7 +19,7 @@ class Data:
     zero_division: object = 0
     both_empty: object = 0
     gains: dict = field(default_factory=dict)
-    is_slice: bool = False
+    own_labels: set = None  # Of a slice, where no labels are declared.
 
     @property
     def row_weights(self):
@@ -68,7 +68,7 @@ def averaged_ratio(stem, average, data):
     if average == "weighted" and not pooled[0] + pooled[2]:
         plain = stem == "specificity" or pooled[1]
         return 0 if stem == "mcc" else data.zero_division if plain else data.both_empty
-    counts = [each for each in counts if not data.is_slice or sum(each[:3])]
+    counts = [each for label, each in zip(data.labels, counts) if data.own_labels is None or label in data.own_labels]
     weights = [tp + fn if average == "weighted" else 1 for tp, _, fn, _ in counts]
     return mean([ratio(stem, data, *each) for each in counts], weights)
 

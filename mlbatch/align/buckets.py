@@ -8,8 +8,8 @@ import numpy as np
 
 from mlbatch.arrays import Array, extent, offsets_of, to_polars
 from mlbatch.batch import Batch, Column, Lists, copy_rows, hashed, look_up, order_by_group
-from mlbatch.decode.codes import Names
 from mlbatch.decode.ids import as_bytes, id_array
+from mlbatch.decode.names import Names
 from mlbatch.decode.rows import Rows
 from mlbatch.storage.locations import Location
 from mlbatch.storage.scratch import Spill, read_spills, write_spill

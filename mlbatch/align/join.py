@@ -9,9 +9,9 @@ from mlbatch.align.audit import Audit, Policies
 from mlbatch.align.buckets import Run, read_bucket
 from mlbatch.arrays import Array, dictionary_of, extent
 from mlbatch.batch import Batch, Column, Lists, concat_columns, hashed, numbered, order_by_group
-from mlbatch.decode.codes import Names
 from mlbatch.decode.ids import id_array, id_text
-from mlbatch.decode.rows import Side
+from mlbatch.decode.names import Names
+from mlbatch.decode.side import Side
 from mlbatch.decode.slices import null_code
 from mlbatch.sources.partitions import pack
 
@@ -29,7 +29,7 @@ class Joiner:
         """One row for each id that the policies keep."""
         batches = [self._load(side, side_runs, bucket) for side, side_runs in zip(self.sides, runs)]
         keys = tuple(concat_columns(parts) for parts in zip(*(batch.ids for batch in batches)))
-        numbers, count = _numbered(keys)
+        numbers, count = _numbered((*keys, *_scope(batches[0])))
         a_row = np.empty(count, np.int64)
         a_row[numbers] = np.arange(len(numbers))
 
@@ -42,6 +42,8 @@ class Joiner:
         views = [_ById(batch, part, count) for batch, part in zip(batches, np.split(numbers, [batches[0].rows]))]
         repeats = [view.repeats for side, view in zip(self.sides, views) if not side.long]
         note("duplicate_ids", np.logical_or.reduce(repeats) if repeats else np.zeros(0, bool))
+        known = [view.present | view.removed for view in views]
+        self.audit.note("paired_ids", int(np.count_nonzero(known[0] & known[-1])), [])
         keep = views[0].present | views[-1].present
         for view, other, kind in zip(views, views[::-1], ("missing_pred", "missing_truth")):
             missing = other.present & ~view.present & ~view.removed
@@ -53,7 +55,14 @@ class Joiner:
         paired = Batch(len(kept), ids=tuple(key.take(a_row[kept]) for key in keys))
         for side, view in zip(self.sides, views):
             if side.long:
-                note("conflicting_ids", view.conflicts())
+                note(
+                    "conflicting_ids",
+                    view.differ_in(*(part for name, part in view.batch.values.items() if name != "live")),
+                )
+            for reading in side.readings if view.has_repeats else ():
+                if not reading.long:
+                    kind = "conflicting" if side.long else "differing"
+                    note(f"{kind} {reading.role}", view.differ_in(_row_hashes(view.batch.lists[reading.role])))
             paired = paired.beside(self._one_row_each(side, view, kept, paired))
         return paired
 
@@ -96,16 +105,20 @@ class _ById:
         self.removed[numbers[~live]] = True
 
     @property
+    def has_repeats(self) -> bool:
+        return int(np.count_nonzero(self.present)) < len(self.rows)
+
+    @property
     def repeats(self) -> Array:
-        if np.count_nonzero(self.present) == len(self.rows):
+        if not self.has_repeats:
             return np.zeros(self.count, bool)
         return np.bincount(self.numbers, minlength=self.count) > 1
 
-    def conflicts(self) -> Array:
+    def differ_in(self, *columns: Array) -> Array:
+        """The ids whose rows do not all have the same values."""
         marked = np.zeros(self.count, bool)
-        for name, values in self.batch.values.items():
-            if name != "live":
-                marked[self.numbers[values[self.rows] != values[self.first[self.numbers]]]] = True
+        for values in columns:
+            marked[self.numbers[values[self.rows] != values[self.first[self.numbers]]]] = True
         return marked
 
     def gathered(self, lists: Lists) -> Lists:
@@ -120,7 +133,21 @@ def _numbered(keys: tuple[Column, ...]) -> tuple[Array, int]:
     return numbered(*parts) if len(parts) > 1 else (parts[0], extent(parts[0]))
 
 
+def _scope(batch: Batch) -> list[Array]:
+    return [batch.values["scope"].view(np.int64)] if "scope" in batch.values else []
+
+
+def _row_hashes(lists: Lists) -> Array:
+    """Equal for rows with the same entries, in any order."""
+    entries = [lists.labels.astype(np.int64)]
+    if lists.scores is not None:
+        entries.append(lists.scores.astype(np.float64))
+    running = np.zeros(lists.offsets[-1] + 1, np.uint64)
+    np.cumsum(hashed(*entries), out=running[1:])
+    return np.diff(running[lists.offsets])
+
+
 def _thinned(batch: Batch) -> Batch:
-    numbers, count = _numbered(batch.ids)
+    numbers, count = _numbered((*batch.ids, *_scope(batch)))
     order, starts = order_by_group(2 * numbers + batch.values["live"], 2 * count)
     return batch.take(np.sort(order[Lists(starts, None).places() < 2]))

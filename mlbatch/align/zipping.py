@@ -1,14 +1,14 @@
 """Pairs rows where they lie: one table, or two in the same order. Nothing is moved."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from dataclasses import replace
 
 import numpy as np
 
+from mlbatch.align.repeats import IdOrder
 from mlbatch.arrays import Array
-from mlbatch.batch import Batch, Column, Lists, hashed
-from mlbatch.decode.rows import Rows, live_rows
+from mlbatch.batch import Batch, Lists, hashed
+from mlbatch.decode.rows import Rows
 from mlbatch.errors import DataError
 
 
@@ -16,37 +16,14 @@ class NeedsJoin(Exception):
     """The ids do not line up, so the rows must be shuffled after all."""
 
 
-@dataclass
-class IdOrder:
-    """Proves ids distinct without a shuffle, where they are integers that rise within each batch."""
-
-    spans: list[tuple[int, int]] = field(default_factory=list)
-    rising: bool = True
-
-    def see(self, ids: tuple[Column, ...]) -> None:
-        first = ids[0]
-        if isinstance(first, Lists) or not (first[1:] > first[:-1]).all():
-            self.rising = False
-        elif len(first) and self.rising:
-            self.spans.append((int(first[0]), int(first[-1])))
-
-    def absorb(self, other: "IdOrder") -> None:
-        self.rising &= other.rising
-        self.spans += other.spans
-
-    @property
-    def proves_distinct(self) -> bool:
-        return self.rising and all(earlier[1] < later[0] for earlier, later in pairwise(sorted(self.spans)))
-
-
 def in_place(stream: Iterator[Rows], order: IdOrder, numbered: bool) -> Iterator[Batch]:
     """With `numbered`, rows get their number as their unit for intervals."""
     for rows in stream:
         if rows.null_ids is not None:
             raise NeedsJoin
-        batch = live_rows(rows)
+        batch = rows.live_batch
         if batch.ids:
-            order.see(batch.ids)
+            order.see(batch, rows.folder)
         elif numbered:
             numbers = np.arange(batch.rows) if rows.live is None else np.flatnonzero(rows.live)
             batch = replace(batch, values=batch.values | {"unit": hashed(numbers + rows.first)})

@@ -70,6 +70,13 @@ class Differences:
         )
         return difference(before, after, self.level or 0, self.paired)
 
+    def lost_slices(self, by: int) -> list[dict[str, Any]]:
+        """The baseline's slices of the candidate's `by` that the candidate has no rows of."""
+        own = self.baseline.run.by.index(self.candidate.run.by[by])
+        ours, theirs = self.candidate.split(by).slices, self.baseline.split(own).slices
+        assert ours is not None and theirs is not None
+        return self.baseline.slice_keys(own).filter(places_in(theirs, ours) < 0).to_dicts()
+
     @cached_property
     def metrics(self) -> dict[str, dict[str, Any]]:
         before, after = self.baseline.metrics, self.candidate.metrics
@@ -120,7 +127,7 @@ class Differences:
                     self.candidate.slice_keys(by),
                 )
                 rows, after = (
-                    view.total("overlaps", view.counts("overlaps", "rows")),
+                    self.candidate.slice_rows(by),
                     self.candidate.estimates(by)[metric.name].values,
                 )
                 size = np.nan_to_num(np.abs(found.values) * view.weight)

@@ -10,6 +10,7 @@ import polars as pl
 from mlbatch.analysis import labels
 from mlbatch.analysis.intervals import REASONS, Estimate, estimate
 from mlbatch.analysis.run import Run
+from mlbatch.arrays import Array
 from mlbatch.decode.slices import JOINER, slice_values
 from mlbatch.errors import UsageError, counted, listed
 from mlbatch.metrics.catalog import Metric, find_metrics
@@ -53,7 +54,7 @@ class Findings:
         if by not in self._splits:
             values = (self.run.conventions[name] for name in ("zero_division", "both_empty"))
             rules = Rules(*(math.nan if value == "skip" else float(value) for value in values))
-            self._splits[by] = Split(self.run.statistics, by, len(self.run.labels), rules)
+            self._splits[by] = Split(self.run.statistics, by, len(self.run.labels), rules, self.run.declared_labels)
         return self._splits[by]
 
     def estimates(self, by: int = -1) -> dict[str, Estimate]:
@@ -104,8 +105,7 @@ class Findings:
 
     def slice_table(self, by: int) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The slices' values and their figures, row for row and in the order of the values."""
-        view = self.split(by).whole
-        figures = {"rows": view.total("overlaps", view.counts("overlaps", "rows")).astype(int)}
+        figures = {"rows": self.slice_rows(by)}
         for name, found in self.estimates(by).items():
             figures[name] = found.values
             if found.lower is not None and found.upper is not None:
@@ -132,6 +132,19 @@ class Findings:
             ["by", *(name for name in every.columns if name not in ("by", *figures.columns)), *figures.columns]
         ]
 
+    @property
+    def labelled_share(self) -> float | None:
+        """Of the rows that have a prediction."""
+        audit, policies = self.run.audit, self.run.conventions
+        kinds = {"missing_pred": "missing_pred", "missing_truth": "missing_truth", "null_truth": "nulls"}
+        labelled = self.rows - sum(audit[kind] for kind, policy in kinds.items() if policies[policy] == "empty")
+        predicted = labelled + audit["missing_truth"] + audit["null_truth"]
+        return max(labelled, 0) / predicted if predicted > 0 else None
+
+    def slice_rows(self, by: int) -> Array:
+        view = self.split(by).whole
+        return view.total("overlaps", view.counts("overlaps", "rows")).astype(int)
+
     @cached_property
     def audit(self) -> dict[str, Any]:
         overlaps = self.split().frame("overlaps")
@@ -144,6 +157,7 @@ class Findings:
         }
         return {
             **self.run.audit,
+            "labelled_share": self.labelled_share,
             **(empty if "sets" in self.run.holds else empty | {"empty_pred_rows": None}),
             "undefined_labels": labels.undefined_labels(self.split(), self.catalog),
             "lookalike_labels": labels.lookalikes(self.run.labels),

@@ -24,6 +24,7 @@ _GATE = re.compile(
 )
 _TESTS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 _NAMED = 10
+AUDITED = ("rows", "missing_pred", "missing_truth", "labelled_share")  # What gates can test beside the metrics.
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,9 @@ class Gate:
     limit: float
 
     @property
-    def metric(self) -> Metric:
+    def metric(self) -> Metric | None:
+        if self.name in AUDITED:
+            return None
         return find_metric(f"{self.name}_macro" if self.scope == "each_label" else self.name)
 
 
@@ -49,7 +52,8 @@ def parse_gates(settings: Settings, baseline: Run | None) -> list[Gate]:
         if gate.delta and baseline is None:
             needs["--baseline"] = True
         elif gate.delta and baseline is not None:
-            needs[f"a baseline evaluated with -m {gate.metric.name}"] = not baseline.allows(gate.metric)
+            if gate.metric is not None:
+                needs[f"a baseline evaluated with -m {gate.metric.name}"] = not baseline.allows(gate.metric)
             needs["a baseline evaluated with --ci"] = gate.bound and not baseline.ci_level
             theirs = {",".join(cross).casefold() for cross in baseline.by}
             lacks_slices = any(re.sub(r"\s*,\s*", ",", cross).casefold() not in theirs for cross in settings.by)
@@ -67,7 +71,13 @@ def _parse(text: str) -> Gate:
             "'lower(delta(f1_micro))>=-0.01' or 'each_label(recall)>=0.3'."
         )
     name = match["name"]
-    if match["scope"] != "each_label":
+    if name in AUDITED:
+        fits_scope = match["scope"] is None or (
+            match["scope"] == "each_slice" and name == "rows" and not match["delta"]
+        )
+        if match["bound"] or not fits_scope:
+            raise UsageError(f"In the gate {text!r}: {name} takes only delta(). rows also takes each_slice() alone.")
+    elif match["scope"] != "each_label":
         name = find_metric(name).name
     elif name not in (*RATIOS, *CURVES):
         raise UsageError(f"In the gate {text!r}, each_label takes one of {listed([*RATIOS, *CURVES])}.")
@@ -80,11 +90,7 @@ def _parse(text: str) -> Gate:
 
 def judge(gate: Gate, findings: Findings, differences: Differences | None) -> dict[str, Any]:
     """The value shown is the worst one. An undefined value does not pass."""
-    values, describe = (
-        _label_values(gate, findings, differences)
-        if gate.scope == "each_label"
-        else _values(gate, findings, differences)
-    )
+    values, describe = (_label_values if gate.scope == "each_label" else _values)(gate, findings, differences)
     badness = np.nan_to_num(-values if gate.test[0] == ">" else values, nan=np.inf)
     failing = np.flatnonzero(~_TESTS[gate.test](values, gate.limit))
     verdict = {"gate": gate.text, "value": number(values[np.argmax(badness)]) if len(values) else None}
@@ -105,15 +111,33 @@ Described = tuple[Array, Callable[[int], dict[str, Any]]]
 
 def _values(gate: Gate, findings: Findings, differences: Differences | None) -> Described:
     slicings = range(len(findings.run.by)) if gate.scope else [-1]
-    found = [
-        differences.delta(gate.name, by) if gate.delta and differences else findings.estimates(by)[gate.name]
-        for by in slicings
-    ]
-    values = [getattr(each, gate.bound or "values") for each in found]
+    values = [_group_values(gate, by, findings, differences) for by in slicings]
     places = [(by, group) for by, some in zip(slicings, values) for group in range(len(some))]
-    return np.concatenate(values), lambda place: {
-        "by": findings.slice_keys(places[place][0]).row(places[place][1], named=True)
-    }
+    # A slice that is gone has changed by more than any number can say.
+    lost = (
+        [key for by in slicings for key in differences.lost_slices(by)]
+        if gate.scope and gate.delta and differences
+        else []
+    )
+
+    def describe(place: int) -> dict[str, Any]:
+        if place >= len(places):
+            return {"by": lost[place - len(places)]}
+        by, group = places[place]
+        return {"by": findings.slice_keys(by).row(group, named=True)}
+
+    return np.concatenate([*values, np.full(len(lost), np.nan)]), describe
+
+
+def _group_values(gate: Gate, by: int, findings: Findings, differences: Differences | None) -> Array:
+    if gate.name not in AUDITED:
+        found = differences.delta(gate.name, by) if gate.delta and differences else findings.estimates(by)[gate.name]
+        return np.asarray(getattr(found, gate.bound or "values"))
+
+    def audited(side: Findings) -> Array:
+        return np.array(side.slice_rows(by) if gate.name == "rows" else [side.audit[gate.name]], float)
+
+    return audited(findings) - audited(differences.baseline) if gate.delta and differences else audited(findings)
 
 
 def _label_values(gate: Gate, findings: Findings, differences: Differences | None) -> Described:
@@ -121,4 +145,7 @@ def _label_values(gate: Gate, findings: Findings, differences: Differences | Non
     values = table[f"{gate.name}_{gate.bound}" if gate.bound else gate.name]
     if gate.delta and differences:
         values = values - differences.baseline.per_label[gate.name]
-    return values.cast(pl.Float64).to_numpy(), lambda place: {"label": table["label"][place]}
+    has_weight = findings.split().whole.weight[0] > 0  # Else each label's value is only the rule for 0/0.
+    return np.where(has_weight, values.cast(pl.Float64).to_numpy(), np.nan), lambda place: {
+        "label": table["label"][place]
+    }

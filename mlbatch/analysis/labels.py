@@ -86,10 +86,21 @@ def commonest_confusions(run: Run) -> pl.DataFrame:
     return pairs.top_k(count, by=order, reverse=[False, True, True]).sort(order, descending=[True, False, False])
 
 
-def lookalikes(labels: pl.Series | None) -> list[list[str]]:
-    """Labels that differ only in case, surrounding space or Unicode form."""
+def folded(labels: pl.Series) -> pl.Series:
+    """Without case, surrounding space, and characters that take no room."""
+    is_ascii = (labels.str.len_bytes() == labels.str.len_chars()).all()
+    plain = labels if is_ascii else labels.str.normalize("NFKC").str.replace_all(r"[\u200b\u2060\ufeff\u00ad]", "")
+    return plain.str.strip_chars().str.to_lowercase()
+
+
+def lookalikes(labels: pl.Series | None, among: pl.Series | None = None) -> list[list[str]]:
+    """Groups of labels that fold to one. With `among`, only the groups that hold one of those."""
     if labels is None or labels.dtype != pl.String:
         return []
-    folded = pl.DataFrame({"label": labels, "key": labels.str.normalize("NFKC").str.strip_chars().str.to_lowercase()})
-    alike = folded.filter(pl.col("key").is_duplicated()).group_by("key").agg(pl.col("label").sort()).sort("key")
-    return alike["label"].head(_NAMED).to_list()
+    keyed = pl.DataFrame({"label": labels, "key": folded(labels)})
+    if keyed["key"].equals(keyed["label"]):
+        return []
+    alike = keyed.filter(pl.col("key").is_duplicated())
+    if among is not None:
+        alike = alike.filter(pl.col("label").is_in(among.implode()).any().over("key"))
+    return alike.group_by("key").agg(pl.col("label").sort()).sort("key")["label"].head(_NAMED).to_list()

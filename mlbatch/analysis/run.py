@@ -8,8 +8,11 @@ from typing import Any
 
 import polars as pl
 
+from mlbatch.arrays import normalised
+from mlbatch.decode.slices import JOINER
 from mlbatch.errors import DataError, listed
 from mlbatch.metrics.catalog import Metric, find_metric
+from mlbatch.sources.projection import spelt_as
 from mlbatch.stats.statistics import Statistics, merged, summed
 
 _CURVES = {"label_curves", "pooled_curve"}
@@ -26,6 +29,7 @@ class Run:
     by: list[list[str]] = field(default_factory=list)
     slice_kinds: dict[str, str] = field(default_factory=dict)
     declared_order: bool = False
+    declared_labels: bool = False  # Whether a vocabulary or a dense layout fixed them, for each slice too.
     ci_level: float | None = None
     ci_unit: str | None = None
     per_label: bool = False
@@ -49,6 +53,7 @@ class Run:
 def on_shared_labels(runs: Sequence[Run]) -> list[Run]:
     """The runs over the union of their labels; else a junk label would improve a run's Hamming loss."""
     _check_conventions(runs)
+    runs = [_spelt_like(run, runs[-1]) for run in runs]
     filled = [run.labels for run in runs if len(run.labels)] or [runs[0].labels]
     if len({labels.dtype for labels in filled}) > 1:
         raise DataError("One run has label names and another has ids. Evaluate them with the same --vocabulary.")
@@ -60,9 +65,37 @@ def on_shared_labels(runs: Sequence[Run]) -> list[Run]:
             run,
             statistics={name: frame.with_columns(retype) for name, frame in run.statistics.items()}
             | {"labels": labels.to_frame()},
+            declared_labels=any(each.declared_labels for each in runs),
         )
         for run in runs
     ]
+
+
+def _spelt_like(run: Run, other: Run) -> Run:
+    """With the other's letter case for slice columns, and with labels and slices as they are spelt today."""
+    columns = [name for cross in other.by for name in cross]
+    names = {name: spelt_as(name, columns) or name for name in run.slice_kinds}
+    statistics = run.statistics
+    for keys, respell in ((("label", "missed", "predicted"), normalised), (("slice",), _canonical_slices)):
+        found = statistics["labels" if "label" in keys else "overlaps"].get_column(keys[0], default=None)
+        if found is None or found.dtype != pl.String:
+            continue
+        old = found.unique()
+        new = respell(old)
+        if not new.equals(old) and new.n_unique() == len(old):
+            respelt = pl.selectors.by_name(*keys, require_all=False).replace(old, new)
+            statistics = {name: frame.with_columns(respelt) for name, frame in statistics.items()}
+    return replace(
+        run,
+        statistics=statistics,
+        by=[[names[name] for name in cross] for cross in run.by],
+        slice_kinds={names[name]: kind for name, kind in run.slice_kinds.items()},
+    )
+
+
+def _canonical_slices(texts: pl.Series) -> pl.Series:
+    """Format 1 kept each file's Unicode form, and as many zeros after the seconds as its timestamps' unit has."""
+    return normalised(texts).str.replace_all(rf"(\d\d:\d\d:\d\d)\.0+(Z?(?:{JOINER}|$))", "$1$2")
 
 
 def _check_conventions(runs: Sequence[Run]) -> None:
@@ -117,9 +150,13 @@ def merge_runs(runs: Sequence[Run]) -> Run:
         by=by,
         ci_level=first.ci_level if with_intervals else None,
         confusions=first.confusions if "confusions" in names else None,
-        audit=first.audit | audit,
+        audit=first.audit | audit | {"accepted": sorted({name for run in runs for name in run.audit["accepted"]})},
         sources=[source for run in runs for source in run.sources],
         facts={
+            **{key: first.facts.get(key) for key in ("name", "columns") if _all_agree(runs, key)},
+            "inputs": list(dict.fromkeys(path for run in runs for path in run.facts.get("inputs", ()))),
+            "where": first.facts.get("where", []) if _all_agree(runs, "where") else ["each run's own --where"],
+            "merged_runs": sum(run.facts.get("merged_runs", 1) for run in runs),
             "files_read": 0,
             "files_reused": sum(run.facts["files_read"] + run.facts["files_reused"] for run in runs),
         },
@@ -134,6 +171,10 @@ def merge_runs(runs: Sequence[Run]) -> Run:
     if lost == asked:
         raise DataError(notes[-1])
     return replace(result, metrics=[name for name in asked if name not in lost], notes=notes)
+
+
+def _all_agree(runs: Sequence[Run], fact: str) -> bool:
+    return all((run.facts.get(fact) or None) == (runs[0].facts.get(fact) or None) for run in runs)
 
 
 def _regrouped(

@@ -97,11 +97,13 @@ def inspect(
         paths, options = _inputs(predictions, labels, config, flags)
         from mlbatch.cli.describe import describe_job, job_text
         from mlbatch.pipeline.plan import plan_job
+        from mlbatch.pipeline.tables import open_tables
         from mlbatch.storage.locations import reporting_faults
 
         options.pop("format", None)
         with reporting_faults():
-            description = describe_job(plan_job(paths, Settings.parse(options)))
+            settings = Settings.parse(options)
+            description = describe_job(plan_job(open_tables(paths, settings), settings))
         console.write(_as_json(description, format) or job_text(description))
 
 

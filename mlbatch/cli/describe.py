@@ -52,7 +52,7 @@ def describe_job(job: Job) -> dict[str, Any]:
                     for reading in side.readings
                 },
             }
-            for table, side in zip(job.tables, job.layout.sides)
+            for table, side in zip(job.tables, job.inference.sides)
         ],
         "labels": None if labels is None else len(labels),
         "metrics": [metric.name for metric in job.metrics],
@@ -82,12 +82,9 @@ def _layout(reading: Reading) -> str:
         "dense": f"dense {reading.score_type} vectors of length {reading.width}",
         "sparse": f"{reading.score_type} scores of listed {reading.label_kind}",
     }
+    if reading.long:
+        return f"a long table of {reading.label_kind}"
     cells = reading.cells
-    text = (
-        " in brackets"
-        if cells and cells.bracketed
-        else f" separated by {cells.separator!r}"
-        if cells and cells.separator
-        else ""
-    )
-    return f"a long table of {reading.label_kind}" if reading.long else layouts[reading.layout] + text
+    if cells and cells.bracketed:
+        return f"{layouts[reading.layout]} in brackets"
+    return layouts[reading.layout] + (f" separated by {cells.separator!r}" if cells and cells.separator else "")

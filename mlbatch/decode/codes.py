@@ -1,8 +1,6 @@
-"""Small integer codes for labels and slice values."""
+"""Small integer codes for labels."""
 
-import threading
-import uuid
-from collections.abc import Callable
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,57 +9,23 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import Array, dictionary_of, extent, is_text, to_arrow, to_numpy, to_polars, to_texts
+from mlbatch.arrays import Array, dictionary_of, extent, is_text, normalised, to_arrow, to_numpy, to_polars, to_texts
 from mlbatch.batch import hashed, look_up
-from mlbatch.decode.faults import BadCell, Surprise, first_true
+from mlbatch.decode.faults import BadCell, first_true
 from mlbatch.decode.ids import as_bytes
+from mlbatch.decode.names import Names
 from mlbatch.decode.numbers import as_whole_numbers
+from mlbatch.decode.reading import Role
 from mlbatch.errors import quoted
 
 WHOLE_NUMBER = r"^(?:0|-?[1-9]\d{0,18})$"
-WHOLE_DOUBLE = r"^(?:0|-?[1-9]\d{0,14})\.0$"  # As pandas writes a column of ids that once held a NaN.
 DIRECT_IDS = 1 << 21  # Undeclared ids below this are their own codes.
 IGNORED, _UNKNOWN = -1, -2
-
-
-class Names:
-    """A growing table of texts, shared by a process's threads. Its codes mean nothing to another process."""
-
-    def __init__(self) -> None:
-        self._kind = pl.Categorical(pl.Categories.random())
-        self._alive = pl.Series([], dtype=self._kind)  # Polars forgets the categories that no series uses.
-        self._recent = threading.local()
-        self._adding: set[threading.Lock] = set()
-        self.origin = uuid.uuid4().hex
-        self.imported: dict[str, Array] = {}  # By origin: our codes for another process's.
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Names, ()
-
-    def codes(self, texts: pl.Series) -> Array:
-        with (adding := threading.Lock()):
-            self._adding.add(adding)
-            try:
-                return texts.cast(self._kind).to_physical().to_numpy().view(np.int32)
-            finally:
-                self._adding.discard(adding)
-
-    def texts(self, codes: Array) -> pl.Series:
-        return pl.Series(codes.astype(np.uint32)).cat.to(self._kind).cast(pl.String)
-
-    def first_texts(self, count: int) -> pl.Series:
-        for adding in self._adding.copy():  # Another thread may have taken one of these codes, but not yet its text.
-            with adding:
-                pass
-        return self.texts(np.arange(count)).fill_null("")  # Polars may leave a code unused.
-
-    def remembered(self, key: str, dictionary: pa.Array, translate: Callable[[pa.Array], Array]) -> Array:
-        """A row group's batches all come with the same dictionary, which is worth translating only once."""
-        last, table = getattr(self._recent, key, (None, None))
-        if last is None or not last.equals(dictionary):
-            table = translate(dictionary)
-            setattr(self._recent, key, (dictionary, table))
-        return np.asarray(table)
+_IF_NOT_IDS = {
+    Role.TRUTH: ". If these are soft labels, round them to 0 and 1",
+    Role.PRED: ". If these are scores, name the column with --score",
+    Role.SCORE: "",
+}
 
 
 @dataclass(frozen=True)
@@ -70,6 +34,7 @@ class Vocabulary:
 
     size: int
     names: tuple[str, ...] = ()  # Empty for the ids 0 to size - 1.
+    is_indexed: bool = False  # Whether ids are places even where the names are numbers, as Hugging Face's are.
 
     @cached_property
     def texts(self) -> pl.Series:
@@ -83,9 +48,19 @@ class Vocabulary:
     def is_numeric(self) -> bool:
         return not self.names or are_whole(self.texts)
 
+    @property
+    def matches_ids_by_name(self) -> bool:
+        return bool(self.names) and self.is_numeric and not self.is_indexed
+
 
 def are_whole(texts: pl.Series) -> bool:
     return bool((texts.str.contains(WHOLE_NUMBER) & texts.cast(pl.Int64, strict=False).is_not_null()).all())
+
+
+def text_ids(texts: pl.Series) -> pl.Series | None:
+    """The ids that the texts spell, if they all do. pandas writes 7.0 for an id beside a NaN, and NumPy 7."""
+    digits = texts.str.replace(r"\.0?$", "")
+    return digits.cast(pl.Int64) if are_whole(digits) else None
 
 
 class Codebook:
@@ -95,6 +70,8 @@ class Codebook:
         self.vocabulary, self.numeric, self.direct, self.ignored = vocabulary, numeric, direct, ignored
         self.names = Names()
         self._ignored_ids = [int(label) for label in ignored if are_whole(pl.Series([label]))]
+        if vocabulary is not None and vocabulary.is_indexed and vocabulary.is_numeric:
+            self._ignored_ids = [label for label in self._ignored_ids if label < 0]  # The others are names.
         self._order = np.empty(0, np.int32)
         self._hashes = np.empty(0, np.uint64)
 
@@ -108,6 +85,11 @@ class Codebook:
     def is_portable(self) -> bool:
         """Whether the codes mean the same in every process."""
         return self.direct or self.vocabulary is not None
+
+    @property
+    def code_limit(self) -> int:
+        """Every code is below this."""
+        return 2**31 if self.fixed_labels is None else len(self.fixed_labels)
 
     @cached_property
     def kept_places(self) -> Array | None:
@@ -149,8 +131,8 @@ class Codebook:
         places = places.astype(np.int32, copy=False)
         return places if self.kept_places is None else look_up(self._code_of_place, places)
 
-    def encode(self, labels: pa.Array, column: str, as_ids: bool) -> Array:
-        """Codes, with -1 for an ignored label."""
+    def encode(self, labels: pa.Array, role: Role, as_ids: bool) -> Array:
+        """Codes, with -1 for an ignored or blank label."""
         if not len(labels):
             return np.empty(0, np.int32)
         if labels.null_count:
@@ -158,41 +140,48 @@ class Codebook:
         if not is_text(labels.type):
             if not as_ids:
                 raise BadCell(0, "found numbers where other files have names. Write every file the same way")
-            ids = as_whole_numbers(labels, "label ids", ". If these are scores, name the column with --score")
-            return self._check(self._from_ids(ids), labels)
+            return self._check(self._from_ids(as_whole_numbers(labels, "label ids", _IF_NOT_IDS[role])), labels)
         if not as_ids and not pa.types.is_dictionary(labels.type):
-            return self._check(self._from_texts(labels, column, as_ids), labels)
+            return self._check(self._from_names(to_texts(labels)), labels)
         dictionary, indices = dictionary_of(labels)
-        table = self.names.remembered(
-            f"{as_ids}{column}", dictionary, lambda texts: self._from_texts(texts, column, as_ids)
-        )
+        translate = self._from_id_texts if as_ids else self._from_names
+        table = self.names.remembered(f"{role} {as_ids}", dictionary, lambda texts: translate(to_texts(texts)))
         codes = look_up(table, indices)
         return codes if table.min() > _UNKNOWN else self._check(codes, labels)
 
-    def _from_texts(self, dictionary: pa.Array, column: str, as_ids: bool) -> Array:
-        texts = to_texts(dictionary)
-        if not as_ids:
-            return self.from_names(texts)
-        unused = texts.is_in(["", *self.ignored])  # A dictionary may hold the blank that an empty cell left behind.
-        ids = texts.filter(~unused).str.strip_suffix(".0")
-        if not are_whole(ids):
-            raise Surprise(f"names:{column}")
-        codes = np.full(len(texts), IGNORED, np.int32)
-        if len(ids):
-            codes[~unused.to_numpy()] = self._from_ids(ids.cast(pl.Int64).to_numpy())
+    def names_to_codes(self, labels: tuple[str, ...], as_ids: bool) -> Array:
+        texts = pl.Series(labels, dtype=pl.String)
+        codes = self._from_id_texts(texts) if as_ids else self._from_names(texts)
+        return codes[codes >= 0]
+
+    def _from_id_texts(self, texts: pl.Series) -> Array:
+        """A text that is no id is unknown. If a row uses it, the column is read again as names."""
+        unused = texts.is_in(["", *self.ignored]).to_numpy()
+        digits = texts.str.replace(r"\.0?$", "")
+        ids = digits.cast(pl.Int64, strict=False)
+        is_id = (digits.str.contains(WHOLE_NUMBER) & ids.is_not_null()).to_numpy() & ~unused
+        if self.vocabulary is not None and not self.vocabulary.is_numeric:
+            is_id &= ~texts.is_in(self.vocabulary.texts.implode()).to_numpy()
+        codes = np.where(unused, np.int32(IGNORED), np.int32(_UNKNOWN))
+        if is_id.any():
+            codes[is_id] = self._from_ids(ids.filter(is_id).to_numpy())
         return codes
 
-    def from_names(self, texts: pl.Series) -> Array:
+    def _from_names(self, texts: pl.Series) -> Array:
+        texts = normalised(texts)
         codes = self.names.codes(texts)
         if self.vocabulary is not None:
             codes = self._code_of_name.take(codes, mode="clip")
-        return np.where(texts.is_in(self.ignored).to_numpy(), np.int32(IGNORED), codes) if self.ignored else codes
+        # A blank is what `"".split(",")` leaves in a list.
+        unused = texts.is_in(["", *self.ignored]) if self.ignored else texts.str.len_bytes() == 0
+        return np.where(unused.to_numpy(), np.int32(IGNORED), codes) if unused.any() else codes
 
     def _from_ids(self, ids: Array) -> Array:
         vocabulary = self.vocabulary
-        if not self.direct if vocabulary is None else vocabulary.names and vocabulary.is_numeric:
+        by_name = not self.direct if vocabulary is None else vocabulary.matches_ids_by_name
+        if by_name:
             distinct, indices = dictionary_of(to_arrow(ids))
-            table = self.from_names(to_polars(distinct).cast(pl.String))
+            table = self._from_names(to_polars(distinct).cast(pl.String))
             odd = (to_numpy(distinct) < 0) | (to_numpy(distinct) >= 2**63) if vocabulary is None else False
             return look_up(np.where(odd & (table != IGNORED), np.int32(_UNKNOWN), table), indices)
         limit = DIRECT_IDS if vocabulary is None else vocabulary.size
@@ -201,8 +190,6 @@ class Codebook:
             return ids.astype(np.int32, copy=False)
         ignored = np.isin(ids, self._ignored_ids) if len(self._ignored_ids) != 1 else ids == self._ignored_ids[0]
         outside = (unsigned >= limit) & ~ignored
-        if vocabulary is None and outside.any() and ids[outside].min() >= 0:
-            raise Surprise("large ids")
         codes = ids.astype(np.int32)
         codes[ignored | outside] = 0
         codes = self.from_places(codes)
@@ -213,15 +200,24 @@ class Codebook:
         if codes.min() > _UNKNOWN:
             return codes
         entry = first_true(codes == _UNKNOWN)
-        label = labels[entry].as_py()
-        if str(label).startswith("-") and str(label)[1:2].isdigit():
-            raise BadCell(
-                entry, f"found the negative id {label}. If it is padding, give --ignore-label={int(float(label))}"
-            )
-        known = f"the {self.vocabulary.size:,} known labels" if self.vocabulary else "the ids below 2^63"
-        raise BadCell(
-            entry, f"the label {quoted(label)} is not among {known}. Add it to --vocabulary, or give --ignore-label"
-        )
+        raise BadCell(entry, self._why_unknown(labels[entry].as_py()))
+
+    def _why_unknown(self, label: object) -> str:
+        if negative := re.fullmatch(r"(-[0-9]+)(?:\.0*)?", str(label)):
+            return f"found the negative id {label}. If it is padding, give --ignore-label={negative[1]}"
+        if self.vocabulary is None:
+            return f"the label {quoted(label)} is not among the ids below 2^63. Write the labels as text"
+        known = set(self.vocabulary.names)
+        problem = f"the label {quoted(label)} is not among the {self.vocabulary.size:,} known labels"
+        if isinstance(label, str):
+            for mark in dict.fromkeys(re.findall(r"[\W_]", label)):
+                if known.issuperset(label.split(mark)):
+                    return f"{problem}, but its parts are. Give --separator {mark!r}"
+            if alike := [name for name in known if name.casefold() == label.strip().casefold()]:
+                return f"{problem}, but {quoted(min(alike))} is. Spell it the same way everywhere"
+            if any(label in map(str.strip, re.split("[,;|]", name)) for name in known):
+                return f"{problem}, but is part of one. If each cell is one label, give --separator none"
+        return f"{problem}. If it is a label, add it to --vocabulary; if it is padding, give --ignore-label"
 
     def labels(self, codes: Array) -> pl.Series:
         if self.fixed_labels is not None:

@@ -1,6 +1,6 @@
-"""One decoder for each layout: a chunk's columns to canonical lists, and a mask of the null rows."""
+"""One decoder for each layout: a chunk's columns to canonical lists."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,27 +10,50 @@ from mlbatch.decode.codes import Codebook
 from mlbatch.decode.entries import Entries, stacked
 from mlbatch.decode.faults import BadCell, first_true
 from mlbatch.decode.numbers import as_numbers, as_scores
-from mlbatch.decode.reading import Reading, looks_multihot
+from mlbatch.decode.reading import LabelKind, Layout, Reading, Role
 from mlbatch.sources.table import Chunk
 
-Decoded = tuple[Lists, Array | None]
+
+@dataclass(frozen=True)
+class Decoded:
+    lists: Lists
+    nulls: Array | None  # The rows that are null; their lists are empty.
+    listed: Lists | None = None  # Every label that a map of 0 and 1 lists, true or not.
 
 
 def decode(reading: Reading, chunk: Chunk, codebook: Codebook) -> Decoded:
-    if reading.layout == "wide":
-        return _wide(reading, chunk)
+    decoded = _wide(reading, chunk) if reading.layout is Layout.WIDE else _listlike(reading, chunk, codebook)
+    if not decoded.lists.is_sound(rows=chunk.rows, labels=codebook.code_limit):
+        raise BadCell(0, "this or a later row has lists whose offsets or indices are unsound. Write the data again")
+    return decoded
+
+
+def _listlike(reading: Reading, chunk: Chunk, codebook: Codebook) -> Decoded:
     entries = reading.entries(chunk)
-    if reading.layout in ("multihot", "dense"):
-        _check_width(reading, entries)
+    if not reading.lists_labels:
+        check_width(reading, entries)
+    listed = None
     try:
-        lists = _DECODERS[reading.layout](reading, entries, codebook)
+        match reading.layout:
+            case Layout.SET:
+                lists, listed = _label_sets(reading, entries, codebook)
+            case Layout.SPARSE:
+                lists = _sparse_scores(reading, entries, codebook)
+            case Layout.MULTIHOT:
+                lists = _multihot(reading, entries, codebook)
+            case _:
+                lists = _dense_scores(reading, entries, codebook)
     except BadCell as fault:
         raise fault.of_rows(entries.offsets) from None
-    if reading.role == "truth" and reading.partner:
+    if reading.role is Role.TRUTH and reading.partner:
         lists = lists.keep(lists.spread(_relevant(reading.partner, chunk)))
-    if codebook.ignored and lists.codes is not None:
-        lists = lists.keep(lists.codes >= 0)
-    return lists, entries.nulls
+    if reading.layout is Layout.SPARSE and reading.labels:
+        _prove_every_label_scored(reading, _without_ignored(lists), entries.nulls, codebook)
+    return Decoded(_without_ignored(lists), entries.nulls, None if listed is None else _without_ignored(listed))
+
+
+def _without_ignored(lists: Lists) -> Lists:
+    return lists.keep(lists.labels >= 0) if lists.has_negative_codes else lists
 
 
 def _relevant(column: str, chunk: Chunk) -> Array:
@@ -40,68 +63,87 @@ def _relevant(column: str, chunk: Chunk) -> Array:
         raise BadCell(fault.index, fault.problem, column) from None
 
 
-def _label_lists(reading: Reading, entries: Entries, codebook: Codebook) -> Lists:
-    codes = codebook.encode(entries.items, reading.label_column, reading.label_kind == "ids")
-    lists = Lists(entries.offsets, codes)
-    if entries.paired is not None:
-        return lists.keep(_ones(as_numbers(entries.paired)))
-    if reading.label_kind == "ids" and not reading.as_told and len(codes) >= 3 and not reading.long:
-        _refuse_multihot(reading, entries, codes, codebook)
-    return lists
+def _codes(reading: Reading, entries: Entries, codebook: Codebook) -> Array:
+    try:
+        return codebook.encode(entries.items, reading.role, as_ids=reading.label_kind is LabelKind.IDS)
+    except BadCell as fault:
+        if reading.vector_fault is None:
+            raise
+        raise BadCell(fault.index, f"these cells are no sets of labels. {vector_advice(reading)}") from None
 
 
-def _refuse_multihot(reading: Reading, entries: Entries, codes: Array, codebook: Codebook) -> None:
-    """A file of multi-hot vectors among files of ids must not pass as the ids 0 and 1."""
-    if (codebook.is_portable and codes[:64].max() > 1) or len(np.unique(codes[:64])) > 3 or len(np.unique(codes)) > 3:
-        return
-    values = as_numbers(entries.items).astype(np.float64)
-    if looks_multihot(entries.offsets, np.where(codes < 0, 2, values)):
-        problem = f"these lists look multi-hot, but others hold ids. If all hold ids, give --{reading.role}-layout set"
-        raise BadCell(0, problem)
+def vector_advice(reading: Reading) -> str:
+    """For lists that are read as sets, but look like vectors."""
+    flag = reading.role.layout_flag
+    if reading.vector_fault:
+        return f"As vectors they fail: {reading.vector_fault} If they are lists of labels, give {flag} set"
+    return f"If each has one place for every label, give {flag} multihot; if they are lists of labels, {flag} set"
 
 
-def _ones(numbers: Array) -> Array:
+def _label_sets(reading: Reading, entries: Entries, codebook: Codebook) -> tuple[Lists, Lists | None]:
+    lists = Lists(entries.offsets, _codes(reading, entries, codebook))
+    if entries.paired is None:
+        return lists, lists if reading.lists_negatives else None
+    if len(entries.items) and not reading.lists_negatives and codebook.vocabulary is None:
+        raise BadCell(0, "found a map of labels where other rows have lists. Write every row the same way")
+    return lists.keep(ones(as_numbers(entries.paired), reading.role)), lists if reading.lists_negatives else None
+
+
+def ones(numbers: Array, role: Role) -> Array:
+    """Where a 0/1 layout says yes."""
     if numbers.dtype == bool:
         return numbers
-    ones = numbers == 1
-    if np.count_nonzero(ones) != np.count_nonzero(numbers != 0):
-        entry = first_true((numbers != 0) & ~ones)
-        hint = "For scores give --score; for lists of ids, --truth-layout set or --pred-layout set"
-        raise BadCell(entry, f"found {numbers[entry]} where each label must be 0 or 1. {hint}")
-    return ones
+    is_one = numbers == 1
+    if np.count_nonzero(is_one) == np.count_nonzero(numbers != 0):
+        return is_one
+    entry = first_true((numbers != 0) & ~is_one)
+    value = numbers[entry]
+    if value < 0 or np.isnan(value):
+        advice = "If it means no, write 0. If it means that nobody judged the label, leave such rows or labels out"
+    elif role is Role.PRED and value != np.floor(value):
+        advice = "If these are scores, name them with --score"
+    else:
+        advice = "Write 1 where a label applies, and 0 where it does not"
+    raise BadCell(entry, f"found {value} where each label must be 0 or 1. {advice}")
 
 
-def _check_width(reading: Reading, entries: Entries) -> None:
+def check_width(reading: Reading, entries: Entries) -> None:
     lengths = entries.lengths if entries.paired is None else np.full(len(entries.lengths), entries.width or -1)
     odd = lengths != reading.width
     odd = odd if entries.nulls is None else odd & ~entries.nulls
     if odd.any():
         row = first_true(odd)
-        option = (
-            "For top-k scores give --score-labels"
-            if reading.role == "score"
-            else f"For ids give --{reading.role}-layout set"
-        )
-        raise BadCell(row, f"found a vector of length {lengths[row]}, but there are {reading.width} labels. {option}")
+        advice = "Give every row one number for each label"
+        advice += ", or for top-k scores give --score-labels" if reading.role is Role.SCORE else ""
+        raise BadCell(row, f"found a vector of length {lengths[row]}, but there are {reading.width} labels. {advice}")
 
 
 def _multihot(reading: Reading, entries: Entries, codebook: Codebook) -> Lists:
     if entries.paired is None:
-        lists = Lists(entries.offsets, None).keep(_ones(as_numbers(entries.items)))
+        lists = Lists(entries.offsets, None).keep(ones(as_numbers(entries.items), reading.role))
     else:
-        lists = Lists(entries.offsets, as_numbers(entries.items)).keep(_ones(as_numbers(entries.paired)))
+        lists = Lists(entries.offsets, as_numbers(entries.items)).keep(ones(as_numbers(entries.paired), reading.role))
     return Lists(lists.offsets, codebook.from_places(lists.labels))
 
 
 def _sparse_scores(reading: Reading, entries: Entries, codebook: Codebook) -> Lists:
     if entries.paired is None and len(entries.items):
         raise BadCell(0, "found scores with no labels, where other rows have both")
-    codes = codebook.encode(entries.items, reading.label_column, reading.label_kind == "ids")
-    return Lists(
-        entries.offsets,
-        codes,
-        as_scores(entries.items if entries.paired is None else entries.paired, reading.score_type),
-    )
+    scores = as_scores(entries.items if entries.paired is None else entries.paired, reading.score_type)
+    return Lists(entries.offsets, _codes(reading, entries, codebook), scores)
+
+
+def _prove_every_label_scored(reading: Reading, lists: Lists, nulls: Array | None, codebook: Codebook) -> None:
+    """The default metrics include AP and AUC only if every row scores the same labels."""
+    expected = codebook.names_to_codes(reading.labels, as_ids=reading.label_kind is LabelKind.IDS)
+    is_expected = np.zeros(max(lists.extent, int(expected.max()) + 1), bool)
+    is_expected[expected] = True
+    odd = lists.lengths != len(expected)
+    odd = odd if nulls is None else odd & ~nulls
+    if not (known := is_expected[lists.labels]).all():
+        odd[lists.row_of(first_true(~known))] = True
+    if odd.any():
+        raise BadCell(first_true(odd), "this row scores other labels than the rest. Name the metrics with -m")
 
 
 def _dense_scores(reading: Reading, entries: Entries, codebook: Codebook) -> Lists:
@@ -114,11 +156,12 @@ def _dense_scores(reading: Reading, entries: Entries, codebook: Codebook) -> Lis
         matrix[np.repeat(np.arange(rows), entries.lengths), as_numbers(entries.items)] = scores
         matrix = matrix if entries.nulls is None else matrix[~entries.nulls]
     kept = codebook.kept_places
-    return _with_null_rows(Lists.dense(matrix if kept is None else matrix[:, kept]), entries.nulls)
+    return with_empty_rows(Lists.dense(matrix if kept is None else matrix[:, kept]), entries.nulls)
 
 
-def _with_null_rows(lists: Lists, nulls: Array | None) -> Lists:
-    return lists if nulls is None else lists.take(np.where(nulls, -1, np.cumsum(~nulls) - 1))
+def with_empty_rows(lists: Lists, empty: Array | None) -> Lists:
+    """`lists` has only the rows that `empty` does not mark."""
+    return lists if empty is None else lists.take(np.where(empty, -1, np.cumsum(~empty) - 1))
 
 
 def _wide(reading: Reading, chunk: Chunk) -> Decoded:
@@ -130,21 +173,13 @@ def _wide(reading: Reading, chunk: Chunk) -> Decoded:
     if nulls is not None:
         cells = cells.filter(to_arrow(np.tile(~nulls, width)))
     try:
-        if reading.role == "score":
+        if reading.role is Role.SCORE:
             lists = Lists.dense(as_scores(cells, reading.score_type).reshape(width, len(rows)).T)
         else:
-            codes, owners = np.divmod(np.flatnonzero(_ones(as_numbers(cells))), max(len(rows), 1))
+            codes, owners = np.divmod(np.flatnonzero(ones(as_numbers(cells), reading.role)), max(len(rows), 1))
             order, offsets = order_by_group(owners, len(rows))
             lists = Lists(offsets, codes[order].astype(np.int32))
     except BadCell as fault:
-        column, row = divmod(fault.index, len(rows))
-        raise BadCell(int(rows[row]), fault.problem, reading.columns[column]) from None
-    return _with_null_rows(lists, nulls), nulls
-
-
-_DECODERS: dict[str, Callable[[Reading, Entries, Codebook], Lists]] = {
-    "set": _label_lists,
-    "multihot": _multihot,
-    "sparse": _sparse_scores,
-    "dense": _dense_scores,
-}
+        column, row = divmod(fault.index, max(len(rows), 1))
+        raise BadCell(int(rows[row]) if len(rows) else 0, fault.problem, reading.columns[column]) from None
+    return Decoded(with_empty_rows(lists, nulls), nulls)

@@ -40,6 +40,8 @@ def entries_of(array: pa.Array, cells: Cells | None = None, repeating: bool = Tr
         return _from_struct(array, nulls)
     if is_list(kind):
         return _from_lists(array, nulls)
+    if is_text(kind) and cells is None and array.null_count < len(array):
+        raise BadCell(first_true(to_numpy(array.is_valid())), "found text, where other files have numbers or lists")
     if is_text(kind) and cells is not None and cells.paired:
         offsets, labels, numbers = split_pairs(array)
         return Entries(offsets, labels, nulls, numbers)
@@ -65,6 +67,7 @@ def _from_lists(array: pa.Array, nulls: Array | None) -> Entries:
         lengths = to_numpy(pc.list_value_length(array))
         offsets = offsets_of(lengths if nulls is None else np.where(nulls, 0, lengths))
     items = array.flatten()
+    items = items.storage if isinstance(items, pa.ExtensionArray) else items
     if items.null_count:
         problem = "found a null inside a list (pandas writes NaN so). Remove it, or drop the row with --where"
         raise BadCell(first_true(to_numpy(items.is_null())), problem).of_rows(offsets)
@@ -76,6 +79,8 @@ def _from_lists(array: pa.Array, nulls: Array | None) -> Entries:
     if not pa.types.is_struct(items.type):
         return Entries(offsets, items, nulls)
     fields = items.flatten()
+    if not fields:
+        raise BadCell(0, "found empty objects inside a list; a row must hold labels")
     if len(fields) == 1:  # BigQuery's wrapper around each element.
         return Entries(offsets, fields[0], nulls)
     label, score = _pair_fields(items.type)
@@ -103,7 +108,7 @@ def _from_struct(array: pa.StructArray, nulls: Array | None) -> Entries:
         return _from_spark_vector(fields, nulls)
     lists = [field for field in fields.values() if is_list(field.type)]
     if fields.keys() == {"data", "shape"} or len(lists) == len(fields) == 1:  # A tensor, or BigQuery's wrapper.
-        return entries_of(fields.get("data", lists[0]))
+        return entries_of(fields["data"] if "data" in fields else lists[0])
     if len(lists) == len(fields) == 2:
         label, score = _pair_fields(array.type)
         return parallel(entries_of(lists[label]), entries_of(lists[score]))

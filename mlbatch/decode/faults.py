@@ -1,4 +1,4 @@
-"""What decoding raises. The row decoder adds the file and the row's number."""
+"""What decoding raises."""
 
 import numpy as np
 
@@ -8,7 +8,10 @@ from mlbatch.sources.table import Chunk
 
 
 class BadCell(Exception):
-    """`index` counts rows, or the entries of a list column until `of_rows` has turned it into a row."""
+    """A cell does not fit its column's reading. Either the cell is wrong, or the reading is.
+
+    `index` counts rows, or the entries of a list column until `of_rows` has turned it into a row.
+    """
 
     def __init__(self, index: int, problem: str, column: str | None = None) -> None:
         super().__init__(problem)
@@ -17,21 +20,11 @@ class BadCell(Exception):
     def of_rows(self, offsets: Array) -> "BadCell":
         return BadCell(int(np.searchsorted(offsets, self.index, "right")) - 1, self.problem, self.column)
 
-
-class Surprise(Exception):
-    """A later row shows what the sample could not. The run is planned again with this fact, and starts over."""
-
-    def __init__(self, fact: str) -> None:
-        super().__init__(fact)
-        self.fact = fact
+    def located(self, chunk: Chunk, column: str) -> DataError:
+        ending = "" if self.problem.endswith("?") else "."
+        place = f"{chunk.partition.file.name}, column {self.column or column!r}, row {chunk.place_of(self.index)}"
+        return DataError(f"{place}: {self.problem}{ending}")
 
 
 def first_true(mask: Array) -> int:
     return int(np.argmax(mask))
-
-
-def located(fault: BadCell, chunk: Chunk, column: str, row: int | None = None) -> DataError:
-    file = chunk.partition.file
-    number = file.first_row + chunk.start + (fault.index if row is None else row) + 1
-    ending = "" if fault.problem.endswith("?") else "."
-    return DataError(f"{file.name}, column {fault.column or column!r}, row {number}: {fault.problem}{ending}")

@@ -1,49 +1,59 @@
 """Row ids as 64-bit integers or bytes, such that equal ids are equal on both sides."""
 
 import uuid
+from enum import StrEnum, auto
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import is_text, null_mask, plain, to_numpy, to_polars
+from mlbatch.arrays import is_text, null_mask, plain, to_arrow, to_numpy, to_polars
 from mlbatch.batch import Column, Lists
-from mlbatch.decode.faults import BadCell, Surprise, first_true
+from mlbatch.decode.faults import BadCell, first_true
 from mlbatch.decode.numbers import as_whole_numbers
 
 
-def id_kind(types: list[pa.DataType], as_text: bool) -> str:
-    """How one part of the key is compared, given its type in each table."""
-    types = [getattr(kind, "storage_type", kind) for kind in types if not pa.types.is_null(kind)]
+class IdKind(StrEnum):
+    """How one part of the key is compared."""
+
+    INTEGER = auto()
+    UNSIGNED = auto()
+    TEXT = auto()
+    UUID = auto()
+
+
+def id_kind(types: list[pa.DataType]) -> IdKind:
+    """From its types in the sampled files of both tables."""
+    types = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types if not pa.types.is_null(kind)]
     if pa.binary(16) in types:
-        return "uuid"
-    if as_text or not all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in types):
-        return "text"
+        return IdKind.UUID
+    if not all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in types):
+        return IdKind.TEXT
     if pa.uint64() in types:
-        return "unsigned" if all(map(pa.types.is_unsigned_integer, types)) else "text"
-    return "integer"
+        return IdKind.UNSIGNED if all(map(pa.types.is_unsigned_integer, types)) else IdKind.TEXT
+    return IdKind.INTEGER
 
 
-def decode_id(array: pa.Array, kind: str) -> Column:
+def decode_id(array: pa.Array, kind: IdKind) -> Column:
     """What stands for a null id is arbitrary: such rows are set aside by their mask."""
     array = plain(array)
+    is_number = kind in (IdKind.INTEGER, IdKind.UNSIGNED)
     if pa.types.is_nested(array.type):
         raise BadCell(0, f"an id must be a number, text or a UUID, not {array.type}")
     if pa.types.is_null(array.type):
-        array = pa.nulls(len(array), pa.int64() if kind in ("integer", "unsigned") else pa.large_binary())
+        return np.zeros(len(array), np.int64) if is_number else as_bytes(pa.nulls(len(array), pa.large_binary()))
+    own_kind = id_kind([array.type])
+    fits_unsigned = kind is IdKind.UNSIGNED and pa.types.is_unsigned_integer(array.type)
+    if own_kind is not kind and not fits_unsigned and (is_number or own_kind is IdKind.UUID):
+        raise BadCell(0, f"found ids of the type {array.type}, unlike other files")
     if pa.types.is_floating(array.type):
-        array = pl.Series(as_whole_numbers(to_polars(array).fill_null(0).to_arrow(), "ids")).to_arrow()
-    if kind in ("integer", "unsigned"):
-        if not pa.types.is_integer(array.type) or (array.type == pa.uint64()) != (
-            kind == "unsigned" and array.type.bit_width == 64
-        ):
-            raise Surprise("text ids")
+        array = to_arrow(as_whole_numbers(to_polars(array).fill_null(0).to_arrow(), "ids"))
+    if is_number:
         return to_numpy(array).astype(np.int64, copy=False)
-    if kind == "uuid" and array.type in (pa.string(), pa.large_string(), pa.string_view()):
+    if kind is IdKind.UUID and array.type in (pa.string(), pa.large_string(), pa.string_view()):
         decoded = to_polars(array).str.replace_all("-", "", literal=True).str.decode("hex", strict=False)
         if decoded.null_count() > array.null_count:
             row = first_true(decoded.is_null().to_numpy() & to_numpy(array.is_valid()))
-            raise BadCell(row, f"the id {array[row].as_py()!r} is no UUID, though the other table's ids are")
+            raise BadCell(row, f"the id {array[row].as_py()!r} is no UUID, though other ids are")
         array = decoded.to_arrow()
     return as_bytes(array)
 
@@ -73,13 +83,13 @@ def id_array(column: Column) -> pa.Array:
     return pa.Array.from_buffers(pa.int64(), len(column), [None, pa.py_buffer(np.ascontiguousarray(column))])
 
 
-def id_text(columns: tuple[Column, ...], kinds: tuple[str, ...], row: int) -> str:
+def id_text(columns: tuple[Column, ...], kinds: tuple[IdKind, ...], row: int) -> str:
     """For messages."""
 
-    def part(column: Column, kind: str) -> str:
+    def part(column: Column, kind: IdKind) -> str:
         if not isinstance(column, Lists):
-            return str(int(column[row]) % 2**64 if kind == "unsigned" else column[row])
+            return str(int(column[row]) % 2**64 if kind is IdKind.UNSIGNED else column[row])
         data = column.slice(row, row + 1).labels.tobytes()
-        return str(uuid.UUID(bytes=data)) if kind == "uuid" and len(data) == 16 else data.decode(errors="replace")
+        return str(uuid.UUID(bytes=data)) if kind is IdKind.UUID and len(data) == 16 else data.decode(errors="replace")
 
     return ", ".join(map(part, columns, kinds))

@@ -1,51 +1,81 @@
 """How one role's columns are read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
 
-import numpy as np
-
-from mlbatch.arrays import Array, offsets_of
 from mlbatch.decode.cells import Cells
 from mlbatch.decode.entries import Entries, entries_of, parallel
 from mlbatch.sources.table import Chunk
 
 
+class Role(StrEnum):
+    TRUTH = auto()
+    PRED = auto()
+    SCORE = auto()
+
+    @property
+    def layout_flag(self) -> str:
+        return "--truth-layout" if self is Role.TRUTH else "--pred-layout"
+
+
+class Layout(StrEnum):
+    SET = auto()
+    MULTIHOT = auto()
+    WIDE = auto()  # One column for each label.
+    SPARSE = auto()  # Scores beside their labels.
+    DENSE = auto()  # A score for every label, in order.
+
+
+class LabelKind(StrEnum):
+    IDS = auto()
+    NAMES = auto()
+
+
 @dataclass(frozen=True)
 class Reading:
-    role: str  # truth, pred or score
-    layout: str  # set, multihot or wide; for scores: sparse, dense or wide
+    role: Role
+    layout: Layout
     columns: tuple[str, ...]
-    label_kind: str | None = None  # ids or names; None where the sample holds no label
-    labels: tuple[str, ...] = ()  # Of a wide table, column by column.
+    label_kind: LabelKind | None = None  # None where the sample holds no label.
+    labels: tuple[str, ...] = ()  # Of a wide table, column by column; or those that every row scores.
     width: int | None = None
     cells: Cells | None = None
     partner: str | None = None  # The column with the scores' labels, or a long table's relevance.
     partner_cells: Cells | None = None
     long: bool = False
-    scalar: bool = False  # Whether the column could be that of a long table.
+    scalar: bool = False  # Whether a cell is one value, and no list.
     score_type: str = "float64"
-    as_told: bool = False  # Whether an option or the format set the layout, so that no row can contradict it.
-    from_text: bool = False
+    as_told: bool = False  # Whether an option or the format set the layout.
+    is_from_format: bool = False  # Whether the format, and no guess or option, says how labels are written.
+    from_text: bool = False  # Whether the labels are stored as text.
     large_ids: bool = False
-    complete: bool = False  # Whether every sampled row scores the same labels.
+    lists_negatives: bool = False  # Whether a row is a map of label to 0 or 1.
+    # Where the sample's lists resemble multi-hot vectors: why they are not, or "" if they could be read as such.
+    vector_fault: str | None = field(default=None, repr=False)
 
     @property
     def label_column(self) -> str:
-        return self.partner if self.role == "score" and self.partner else self.columns[0]
+        return self.partner if self.role is Role.SCORE and self.partner else self.columns[0]
+
+    @property
+    def label_cells(self) -> Cells | None:
+        """None unless the labels are cut from text cells."""
+        return self.partner_cells if self.role is Role.SCORE and self.partner else self.cells
 
     @property
     def all_columns(self) -> tuple[str, ...]:
         return (*self.columns, self.partner) if self.partner else self.columns
 
+    @property
+    def lists_labels(self) -> bool:
+        return self.layout in (Layout.SET, Layout.SPARSE)
+
+    @property
+    def scores_every_label(self) -> bool:
+        return self.layout is not Layout.SPARSE or bool(self.labels)
+
     def entries(self, chunk: Chunk) -> Entries:
-        if self.role != "score" or not self.partner:
-            return entries_of(chunk.column(self.columns[0]), self.cells, self.role != "score")
+        if self.role is not Role.SCORE or not self.partner:
+            return entries_of(chunk.column(self.columns[0]), self.cells, repeating=self.role is not Role.SCORE)
         numbers = entries_of(chunk.column(self.columns[0]), self.cells, repeating=False)
         return parallel(entries_of(chunk.column(self.partner), self.partner_cells), numbers)
-
-
-def looks_multihot(offsets: Array, values: Array) -> bool:
-    """Whether most lists have three or more entries, all 0, 1 or -1."""
-    others = offsets_of((values != 0) & (np.abs(values) != 1))[offsets]
-    lengths = np.diff(offsets)
-    return bool(2 * np.count_nonzero((lengths >= 3) & (np.diff(others) == 0)) > np.count_nonzero(lengths))

@@ -1,70 +1,32 @@
 """Reads one table's partitions as canonical batches."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import Array, null_mask, plain, to_arrow
-from mlbatch.batch import Batch, Lists, hashed
-from mlbatch.decode.codes import Codebook, Names
-from mlbatch.decode.decoders import decode
-from mlbatch.decode.faults import BadCell, first_true, located
-from mlbatch.decode.ids import as_bytes, decode_id, null_ids
+from mlbatch.arrays import Array, filled_cells, null_mask, plain, text_array, to_polars
+from mlbatch.batch import Batch, Column, Lists, hashed
+from mlbatch.decode.codes import Codebook
+from mlbatch.decode.decoders import Decoded, decode, with_empty_rows
+from mlbatch.decode.faults import BadCell, first_true
+from mlbatch.decode.ids import IdKind, as_bytes, decode_id, null_ids
+from mlbatch.decode.names import Names
 from mlbatch.decode.numbers import as_weights
-from mlbatch.decode.reading import Reading
+from mlbatch.decode.reading import LabelKind, Layout, Reading, Role
+from mlbatch.decode.revisions import LateColumns, LateRows, Revision
+from mlbatch.decode.side import Scale, Side
 from mlbatch.decode.slices import decode_slice
-from mlbatch.errors import DataError
-from mlbatch.sources.table import CHUNK_CELLS, CHUNK_ROWS, Chunk, Format, Partition, Wanted, read_chunks
-from mlbatch.sources.where import Condition
+from mlbatch.errors import DataError, listed
+from mlbatch.sources.projection import LateColumnsFound, Lookout, Projection
+from mlbatch.sources.table import Chunk, Partition, read_chunks
+from mlbatch.where.conditions import Condition, passing
 
 _SMALL_CHUNK = 1 << 18  # Bytes.
 _MOST_TOGETHER = 32
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Side:
-    """All that a task needs to know about one table."""
-
-    format: Format
-    readings: tuple[Reading, ...]
-    keys: tuple[str, ...]  # Columns that come from the path.
-    ids: tuple[str, ...] = ()
-    id_kinds: tuple[str, ...] = ()
-    slices: dict[str, str] = field(default_factory=dict)  # As --by spells them, and as the table does.
-    weight: str | None = None
-    unit: str | None = None
-    conditions: tuple[Condition, ...] = ()
-    patterns: tuple[str, ...] = ()
-    known: tuple[str, ...] = ()
-    nulls: str = "error"
-    ranked: bool = False
-    scale: str | None = None  # "probabilities" or "logits", where a threshold takes the scores for such.
-
-    @property
-    def long(self) -> bool:
-        return any(reading.long for reading in self.readings)
-
-    def wanted(self, threads: bool) -> Wanted:
-        listing = [reading for reading in self.readings if reading.layout != "wide"]
-        tested = [name for condition in self.conditions for name in condition.columns.values()]
-        names = [name for reading in self.readings for name in reading.all_columns]
-        names += [*self.ids, *self.slices.values(), *filter(None, (self.weight, self.unit)), *tested]
-        repeating = [r.label_column for r in listing if not (r.cells and (r.cells.bracketed or r.cells.separator))]
-        width = max((reading.width or 1 for reading in listing if reading.layout == "dense"), default=1)
-        return Wanted(
-            tuple(name for name in dict.fromkeys(names) if name not in self.keys),
-            coded=frozenset([*repeating, *self.slices.values()]) - {*self.ids, self.unit},
-            cells=frozenset(name for reading in listing for name in reading.all_columns),
-            numbers=frozenset(name for r in self.readings if r.layout == "wide" for name in r.columns) - {*tested},
-            patterns=self.patterns,
-            known=frozenset(self.known),
-            most_rows=max(1, min(CHUNK_ROWS, CHUNK_CELLS // width)),
-            threads=threads,
-        )
 
 
 @dataclass(frozen=True)
@@ -75,10 +37,19 @@ class Rows:
     live: Array | None  # None where all are.
     first: int  # The first row's number in the whole table.
     null_ids: Array | None = None
+    folder: int = 0  # A hash of the folder keys, where ids may repeat from one folder to another.
 
     @property
     def size(self) -> int:
         return self.batch.rows if self.live is None else len(self.live)
+
+    @property
+    def live_batch(self) -> Batch:
+        """The batch with the ids of its own rows alone."""
+        if self.live is None:
+            return self.batch
+        kept = np.flatnonzero(self.live)
+        return replace(self.batch, ids=tuple(column.take(kept) for column in self.batch.ids))
 
 
 @dataclass
@@ -92,30 +63,45 @@ class RowReader:
     numbered: bool = False  # Whether the rows' numbers in the table matter.
 
     def read(self, partitions: Iterable[Partition]) -> Iterator[Rows]:
-        wanted = self.side.wanted(self.threads)
         held: list[Chunk] = []
-        for partition in partitions:
-            for chunk in read_chunks(self.side.format, partition, wanted):
-                self.checkpoint()
-                if held and not self._can_follow(held, chunk):
-                    yield self._decode_together(held)
-                    held = []
-                held.append(chunk)
-                if sum(column.nbytes for column in chunk.columns.values()) > _SMALL_CHUNK:
-                    yield self._decode_together(held)
-                    held = []
+        for chunk in self._chunks(partitions, self.side.projection(self.threads)):
+            if held and not self._can_follow(held, chunk):
+                yield self._decode_together(held)
+                held = []
+            held.append(chunk)
+            if sum(column.nbytes for column in chunk.columns.values()) > _SMALL_CHUNK:
+                yield self._decode_together(held)
+                held = []
         if held:
             yield self._decode_together(held)
 
-    def _can_follow(self, held: list[Chunk], chunk: Chunk) -> bool:
-        """Small files of names are decoded together, since each call to Polars costs more than such a file.
+    def read_removed(self, partitions: Iterable[Partition]) -> Iterator[Rows]:
+        """The bare ids of files that --where rules out by their folders."""
+        whole = self.side.projection(self.threads)
+        stored = tuple(name for name in self.side.ids if name not in self.side.keys) or whole.names[:1]
+        no_columns = dict.fromkeys([*whole.names, *self.side.keys], pa.nulls(0))
+        for chunk in self._chunks(partitions, replace(whole, names=stored, lookout=Lookout())):
+            batch, _ = self._decode_live(replace(chunk, columns=no_columns, rows=0))
+            no_id = null_ids([chunk.column(name) for name in self.side.ids])
+            yield Rows(replace(batch, ids=self._ids(chunk)), np.zeros(chunk.rows, bool), chunk.first, no_id)
 
-        Files of ids stay apart: each must be checked on its own for multi-hot vectors.
-        """
+    def _chunks(self, partitions: Iterable[Partition], projection: Projection) -> Iterator[Chunk]:
+        for partition in partitions:
+            try:
+                for chunk in read_chunks(self.side.format, partition, projection):
+                    self.checkpoint()
+                    yield chunk
+            except LateColumnsFound as late:
+                names = listed(field.name for field in late.fields)
+                error = DataError(f"{partition.file.name} has {names}, which other files lack.")
+                raise Revision(self.side.table, LateColumns(late.fields), error) from None
+
+    def _can_follow(self, held: list[Chunk], chunk: Chunk) -> bool:
+        """Small files of names are decoded together, since each call to Polars costs more than such a file."""
         last = held[-1]
         return (
             len(held) < _MOST_TOGETHER
-            and all(reading.label_kind == "names" for reading in self.side.readings)
+            and any(reading.label_kind is LabelKind.NAMES for reading in self.side.readings)
             and (not self.numbered or last.first + last.rows == chunk.first)
             and last.partition.file.keys == chunk.partition.file.keys
             and all(last.columns[name].type == column.type for name, column in chunk.columns.items())
@@ -129,111 +115,163 @@ class RowReader:
         try:
             columns = {name: pa.concat_arrays([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
             return self._decode(replace(chunks[0], columns=columns, rows=sum(chunk.rows for chunk in chunks)))
-        except DataError:
+        except (Revision, DataError):
             for chunk in chunks:  # Alone, the bad one names its own file and row.
                 self._decode(chunk)
             raise
 
     def _decode(self, whole: Chunk) -> Rows:
         side = self.side
-        live = None
-        for condition in side.conditions:
-            tested = replace(whole, rows=1) if set(side.keys).issuperset(condition.columns.values()) else whole
-            passed = np.broadcast_to(condition.mask(tested.column, tested.rows, whole.partition.file.name), whole.rows)
-            live = passed if live is None else live & passed
-        ids = tuple(
-            _in_column(whole, None, name, decode_id, whole.column(name), kind)
-            for name, kind in zip(side.ids, side.id_kinds)
-        )
+        self._prove_text_types(whole)
+        live = self._passing(side.row_conditions, whole)
+        ids = self._ids(whole)
         no_id = null_ids([whole.column(name) for name in side.ids])
         if no_id is not None:
             live = self._set_aside(whole, no_id, live)
         # Rows that are filtered out go before decoding, so that --where is a way past bad rows.
-        numbers = None if live is None or live.all() else np.flatnonzero(live)
-        batch, nulls = self._decode_live(whole if numbers is None else _taken(whole, numbers), numbers)
+        chunk = whole if live is None or live.all() else whole.take(np.flatnonzero(live))
+        self._prove_still_unseen(chunk)
+        batch, nulls = self._decode_live(chunk)
+        for watch in side.watches:
+            for sign, count in watch.signs(chunk).items():
+                self.note(watch.audit_key(side.table, sign), count, [])
+        numbers = chunk.picked
         if nulls is not None and side.nulls == "skip":
             batch = batch.take(np.flatnonzero(~nulls))
             numbers = np.flatnonzero(~nulls) if numbers is None else numbers[~nulls]
+        live = None
         if numbers is not None:
             live = np.zeros(whole.rows, bool)
             live[numbers] = True
-        return Rows(replace(batch, ids=ids), None if numbers is None else live, whole.first, no_id)
+        return Rows(replace(batch, ids=ids), live, whole.first, no_id, self._folder_hash(whole))
+
+    @contextmanager
+    def _in_column(self, chunk: Chunk, column: str) -> Iterator[None]:
+        """A cell that does not fit goes back to the planner, with the message for if no plan fits it."""
+        try:
+            try:
+                yield
+            except (pa.ArrowException, pl.exceptions.PolarsError) as error:
+                cause = str(error).partition("\n")[0]
+                raise BadCell(0, f"cannot read this or a later row ({cause})") from None
+        except BadCell as fault:
+            raise Revision(self.side.table, LateRows.around(chunk, fault.index), fault.located(chunk, column)) from None
+
+    def _prove_text_types(self, chunk: Chunk) -> None:
+        for name, kind in self.side.text_types.items():
+            if name not in self.side.keys and (row := kind.first_misfit(to_polars(chunk.column(name)))) is not None:
+                # The row may be one that --where removes, so it must tell the planner nothing of other columns.
+                with self._in_column(replace(chunk, columns={name: chunk.columns[name]}), name):
+                    raise BadCell(row, "this value is not of its column's type")
+
+    def _prove_still_unseen(self, chunk: Chunk) -> None:
+        for name in self.side.unseen:
+            if (filled := filled_cells(chunk.column(name))).any():
+                with self._in_column(chunk, name):
+                    raise BadCell(first_true(filled), "cannot tell how to read this cell")
+
+    def _passing(self, conditions: Sequence[Condition], chunk: Chunk) -> Array | None:
+        return passing(conditions, chunk, self.side.text_types) if conditions else None
+
+    def _ids(self, chunk: Chunk) -> tuple[Column, ...]:
+        ids = []
+        for name, kind in zip(self.side.ids, self.side.id_kinds):
+            with self._in_column(replace(chunk, columns={name: chunk.column(name)}), name):
+                try:
+                    ids.append(decode_id(chunk.column(name), kind))
+                except BadCell as fault:
+                    way_out = ". If this column is no id, give --id none" if self.side.ids_are_scoped else ""
+                    raise BadCell(fault.index, fault.problem + way_out) from None
+        return tuple(ids)
 
     def _set_aside(self, chunk: Chunk, no_id: Array, live: Array | None) -> Array:
         counted = no_id if live is None else no_id & live
         if counted.any():
-            example = f"{chunk.partition.file.name} row {chunk.start + first_true(counted) + 1}"
+            example = f"{chunk.partition.file.name} row {chunk.place_of(first_true(counted))}"
             self.note("null_ids", int(counted.sum()), [example])
         return ~no_id if live is None else live & ~no_id
 
-    def _decode_live(self, chunk: Chunk, numbers: Array | None) -> tuple[Batch, Array | None]:
-        side = self.side
-        lists, values, any_null = {}, {}, None
-        for reading in side.readings:
-            lists[reading.role], nulls = _in_column(chunk, numbers, reading.columns[0], self._lists, reading, chunk)
-            if nulls is not None and nulls.any():
-                any_null = nulls if any_null is None else any_null | nulls
-        if side.ranked and "pred" in lists:
+    def _decode_live(self, chunk: Chunk) -> tuple[Batch, Array | None]:
+        """The batch, and its rows that have a null in place of some labels."""
+        lists, null_masks = {}, []
+        for reading in self.side.readings:
+            decoded = self._decode_entries(reading, chunk)
+            lists[str(reading.role)] = decoded.lists
+            if decoded.listed is not None:
+                lists[f"listed {reading.role}"] = decoded.listed
+            if decoded.nulls is not None and decoded.nulls.any():
+                null_masks.append(decoded.nulls)
+                if reading.role is Role.TRUTH and not reading.long:
+                    self.note("null_truth", int(decoded.nulls.sum()), [])
+        if self.side.ranked and "pred" in lists:
             pred = lists["pred"]
             lists["score"] = Lists(pred.offsets, pred.codes, -pred.places().astype(np.float32))
-        for key, name in side.slices.items():
-            values[f"by:{key}"] = _in_column(
-                chunk, numbers, name, decode_slice, chunk.column(name), self.slice_names[key]
-            )
-        if side.weight:
-            values["weight"] = _in_column(chunk, numbers, side.weight, as_weights, chunk.column(side.weight))
-        if side.unit:
-            values["unit"] = _in_column(chunk, numbers, side.unit, _unit_hashes, chunk.column(side.unit))
-        if any_null is not None:
-            self.note("null_rows", int(any_null.sum()), [])
-        return Batch(chunk.rows, lists, values), any_null
+        nulls = np.logical_or.reduce(null_masks) if null_masks else None
+        if nulls is not None:
+            self.note("null_rows", int(nulls.sum()), [])
+        return Batch(chunk.rows, lists, self._values(chunk)), nulls
 
-    def _lists(self, reading: Reading, chunk: Chunk) -> tuple[Lists, Array | None]:
-        lists, nulls = decode(reading, chunk, self.codebook)
-        if nulls is not None and nulls.any() and self.side.nulls == "error":
-            raise BadCell(first_true(nulls), "found a null in place of the labels. Give --nulls empty, or --nulls skip")
+    def _decode_entries(self, reading: Reading, chunk: Chunk) -> Decoded:
+        kept = self._passing(self.side.entry_conditions(reading), chunk)
+        if kept is None:
+            return self._decode_column(reading, chunk)
+        decoded = self._decode_column(reading, chunk.take(np.flatnonzero(kept)))
+        nulls = np.zeros(chunk.rows, bool)
+        nulls[kept] = False if decoded.nulls is None else decoded.nulls
+        return Decoded(with_empty_rows(decoded.lists, ~kept), nulls)
+
+    def _decode_column(self, reading: Reading, chunk: Chunk) -> Decoded:
+        with self._in_column(chunk, reading.columns[0]):
+            decoded = decode(reading, chunk, self.codebook)
+            if decoded.nulls is not None and decoded.nulls.any() and self.side.nulls == "error":
+                advice = "If it means no labels, give --nulls empty; to leave such rows out, --nulls skip"
+                raise BadCell(first_true(decoded.nulls), f"found a null in place of the labels. {advice}")
+            self._check_scale(reading, decoded.lists)
+        return decoded
+
+    def _check_scale(self, reading: Reading, lists: Lists) -> None:
         scores = lists.scores
-        if self.side.scale and scores is not None and len(scores) and (scores.min() < 0 or scores.max() > 1):
-            if self.side.scale == "logits":
-                self.note("scores_outside_unit", 1, [])
-                return lists, nulls
-            entry = first_true((scores < 0) | (scores > 1))
-            row = lists.row_of(entry)
-            column = reading.columns[entry - lists.offsets[row]] if reading.layout == "wide" else None
-            problem = (
-                f"the score {scores[entry]!s} is no probability, yet a threshold applies. Give --logits or --raw-scores"
-            )
-            raise BadCell(row, problem, column)
-        return lists, nulls
+        if self.side.scale in (None, Scale.RAW) or scores is None or not len(scores):
+            return
+        if scores.min() >= 0 and scores.max() <= 1:
+            return
+        if self.side.scale is Scale.LOGITS:
+            self.note("scores_outside_unit", 1, [])
+            return
+        entry = first_true((scores < 0) | (scores > 1))
+        row = lists.row_of(entry)
+        column = reading.columns[entry - lists.offsets[row]] if reading.layout is Layout.WIDE else None
+        ways = ["For logits give --logits", "For percentages or another scale give --raw-scores with --threshold"]
+        advice = ". ".join(ways if scores.min() < 0 else ways[::-1])
+        raise BadCell(row, f"the score {scores[entry]!s} is no probability, yet a threshold applies. {advice}", column)
 
+    def _values(self, chunk: Chunk) -> dict[str, Array]:
+        side, values = self.side, {}
+        for name in side.slices:
+            with self._in_column(chunk, name):
+                values[f"by:{name}"] = decode_slice(
+                    chunk.column(name), side.text_types.get(name), self.slice_names[name]
+                )
+        if side.weight:
+            with self._in_column(chunk, side.weight):
+                values["weight"] = as_weights(chunk.column(side.weight))
+        if side.unit:
+            with self._in_column(chunk, side.unit):
+                values["unit"] = _unit_hashes(chunk.column(side.unit))
+        if side.ids_are_scoped and (side.keys or side.slices):
+            slices = [self.slice_names[name].hashes_of(values[f"by:{name}"]) for name in side.slices]
+            folder = np.full(chunk.rows, self._folder_hash(chunk), np.uint64)
+            values["scope"] = hashed(folder, *slices) if slices else folder
+        return values
 
-def live_rows(rows: Rows) -> Batch:
-    """The batch with the ids of its own rows alone."""
-    if rows.live is None:
-        return rows.batch
-    kept = np.flatnonzero(rows.live)
-    return replace(rows.batch, ids=tuple(column.take(kept) for column in rows.batch.ids))
-
-
-def _taken(chunk: Chunk, numbers: Array) -> Chunk:
-    rows = to_arrow(numbers)
-    return replace(
-        chunk, columns={name: column.take(rows) for name, column in chunk.columns.items()}, rows=len(numbers)
-    )
-
-
-def _in_column(chunk: Chunk, numbers: Array | None, column: str, action: Callable[..., T], *arguments: object) -> T:
-    try:
-        return action(*arguments)
-    except BadCell as fault:
-        row = int(numbers[fault.index]) if numbers is not None and len(numbers) else None
-        raise located(fault, chunk, column, row) from None
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
-        raise located(BadCell(0, f"cannot read this or a later row ({error})"), chunk, column) from None
+    def _folder_hash(self, chunk: Chunk) -> int:
+        if not self.side.ids_are_scoped or not self.side.keys:
+            return 0
+        return int(hashed(as_bytes(text_array([repr(sorted(chunk.partition.file.keys.items()))])))[0])
 
 
 def _unit_hashes(array: pa.Array) -> Array:
     array = plain(array)
     if (nulls := null_mask(array)) is not None:
         raise BadCell(first_true(nulls), "found a null, but --ci-unit needs a value in every row")
-    return hashed(decode_id(array, "integer") if array.type in (pa.int64(), pa.int32()) else as_bytes(array))
+    return hashed(decode_id(array, IdKind.INTEGER) if array.type in (pa.int64(), pa.int32()) else as_bytes(array))

@@ -1,41 +1,67 @@
 """Slice values as text, which is the same whatever type a file gave them."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import Array, dictionary_of, is_text, plain, to_polars
+from mlbatch.arrays import Array, dictionary_of, is_text, normalised, plain, to_polars
 from mlbatch.batch import look_up
-from mlbatch.decode.codes import Names, are_whole
+from mlbatch.decode.codes import are_whole
 from mlbatch.decode.faults import BadCell
+from mlbatch.decode.names import Names
+from mlbatch.sources.text_types import TextType
 
 NULL = "\x00"
 JOINER = "\x1f"  # Between the values of a cross.
+_TEXT_KINDS = {TextType.NUMBER: "number", TextType.BOOLEAN: "boolean"}
 
 
-def slice_kind(kind: pa.DataType, untyped: bool) -> str:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    if untyped or pa.types.is_null(kind) or pa.types.is_integer(kind):
-        return "whole"
-    return "boolean" if pa.types.is_boolean(kind) else "number" if pa.types.is_floating(kind) else "text"
+def slice_kind(types: Iterable[pa.DataType], text_type: TextType | None) -> str:
+    """How the values are given back: as whole numbers if they all are, as numbers, as booleans or as text."""
+    if text_type is not None:
+        return _TEXT_KINDS.get(text_type, "whole")
+    kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types if not pa.types.is_null(kind)]
+    if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in kinds):
+        return "whole" if pa.uint64() in kinds else "number"
+    return "boolean" if all(map(pa.types.is_boolean, kinds)) else "text"
 
 
-def decode_slice(array: pa.Array, names: Names) -> Array:
+def decode_slice(array: pa.Array, text_type: TextType | None, names: Names) -> Array:
     if pa.types.is_nested(array.type):
         raise BadCell(0, f"--by needs one value for each row, not {array.type}")
     dictionary, indices = dictionary_of(array if is_text(array.type) else plain(array))
 
     def translate(values: pa.Array) -> Array:
-        if pa.types.is_fixed_size_binary(values.type):
-            texts = to_polars(values.cast(pa.large_binary())).bin.encode("hex")
-        else:
-            texts = to_polars(values.cast(pa.large_string()))
-            texts = texts.replace({"-0": "0", "nan": None}) if pa.types.is_floating(values.type) else texts
+        if text_type in _TEXT_KINDS:  # So that 1 and 1.0 are one slice, and True and true.
+            cells = to_polars(values).cast(pl.String)
+            values = pl.select(text_type.parsed(pl.lit(cells))).to_series().to_arrow()
+        texts = _as_texts(values)
         if texts.str.contains(f"[{NULL}{JOINER}]").any():
             raise BadCell(0, "a slice's value holds the control character 0x00 or 0x1f. Remove it")
         return names.codes(texts.fill_null(NULL).append(pl.Series([NULL])))
 
     return look_up(names.remembered("slice", dictionary, translate), indices)
+
+
+def _as_texts(values: pa.Array) -> pl.Series:
+    kind = values.type
+    if pa.types.is_fixed_size_binary(kind):
+        return to_polars(values.cast(pa.large_binary())).bin.encode("hex")
+    if pa.types.is_timestamp(kind) and kind.tz:
+        values = values.cast(pa.timestamp(kind.unit, "UTC"))
+    texts = to_polars(values.cast(pa.large_string()))
+    if pa.types.is_floating(kind):
+        return texts.replace({"-0": "0", "nan": None})
+    if pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
+        return without_trailing_zeros(texts)
+    return normalised(texts)
+
+
+def without_trailing_zeros(texts: pl.Series) -> pl.Series:
+    """Of the fraction of a time or a decimal, whose length depends on the file's unit or scale."""
+    return texts.str.replace(r"(\.\d*?)0+(Z?)$", "$1$2").str.replace(r"\.(Z?)$", "$1")
 
 
 def null_code(names: Names) -> np.int32:

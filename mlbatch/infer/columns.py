@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mlbatch.decode.reading import Role
 from mlbatch.errors import UsageError, listed, suggestion
-from mlbatch.sources.table import Table, is_index, matches, spelt_as
+from mlbatch.sources.projection import is_index, matches, spelt_as, underscored
+from mlbatch.sources.table import Table
 
 _NEUTRAL = ("labels", "label", "tags", "tag", "label_ids")
 USUAL = {
-    "truth": ("y_true", "truth", "true_labels", "ground_truth", "gold", "target", "targets", "actual", *_NEUTRAL),
-    "pred": ("y_pred", "pred", "preds", "prediction", "predictions", "predicted", "predicted_labels", "pred_labels"),
-    "score": (
+    Role.TRUTH: ("y_true", "truth", "true_labels", "ground_truth", "gold", "target", "targets", "actual", *_NEUTRAL),
+    Role.PRED: ("y_pred", "pred", "preds", "prediction", "predictions", "predicted", "predicted_labels", "pred_labels"),
+    Role.SCORE: (
         *("y_score", "y_scores", "score", "scores", "y_prob", "y_proba", "probs", "probas"),
         *("probability", "probabilities", "logits"),
     ),
@@ -27,21 +29,39 @@ class Selection:
     guessed: bool = False
 
 
+class UnknownColumn(UsageError):
+    """In JSON Lines, a column with one of the `wanted` names may yet turn up on a later line."""
+
+    wanted: tuple[str, ...] = ()
+
+    @classmethod
+    def named(cls, name: str, tables: Sequence[Table], option: str) -> "UnknownColumn":
+        columns = list(dict.fromkeys(column for table in tables for column in table.columns))
+        where = " or ".join(table.name for table in tables)
+        hint = suggestion(name, columns) or (" Put text in single quotes." if option == "--where" else "")
+        error = cls(f"{option}: no column {name!r} in {where}.{hint} Columns: {listed(columns, 30)}.")
+        error.wanted = (name,)
+        return error
+
+    @classmethod
+    def for_role(cls, role: Role, table: Table) -> "UnknownColumn":
+        what, options = ("true labels", "--truth") if role is Role.TRUTH else ("predictions", "--pred or --score")
+        error = cls(
+            f"Cannot tell which column of {table.name} holds the {what}. "
+            f"Give {options}: a column, or a pattern such as '*' for one column for each label. "
+            f"Columns: {listed(table.columns, 30)}."
+        )
+        error.wanted = USUAL[role] if role is Role.TRUTH else (*USUAL[Role.PRED], *USUAL[Role.SCORE])
+        return error
+
+
 def find_column(name: str, table: Table, option: str) -> str:
     if found := spelt_as(name, table.columns):
         return found
-    raise unknown_column(name, [table], option)
+    raise UnknownColumn.named(name, [table], option)
 
 
-def unknown_column(name: str, tables: Sequence[Table], option: str) -> UsageError:
-    columns = list(dict.fromkeys(column for table in tables for column in table.columns))
-    where = " or ".join(table.name for table in tables)
-    return UsageError(
-        f"{option}: no column {name!r} in {where}.{suggestion(name, columns)} Columns: {listed(columns, 30)}."
-    )
-
-
-def select_given(role: str, given: tuple[str, ...], table: Table, taken: set[str]) -> Selection:
+def select_given(role: Role, given: tuple[str, ...], table: Table, taken: set[str]) -> Selection:
     option, text = f"--{role}", given[0]
     if len(given) == 1 and spelt_as(text, table.columns):
         return Selection((find_column(text, table, option),))
@@ -49,21 +69,19 @@ def select_given(role: str, given: tuple[str, ...], table: Table, taken: set[str
         if text.count("*") > 1:
             raise UsageError(f"{option}: a pattern takes one '*', which stands for the label's name.")
         prefix, _, suffix = text.partition("*")
-        names = table.description.schema.names
+        names = table.stored_columns
         columns = tuple(name for name in names if matches(name, text) and name not in taken and not is_index(name))
         if not columns:
-            raise unknown_column(text, [table], option)
+            raise UnknownColumn.named(text, [table], option)
         return Selection(columns, tuple(name[len(prefix) : len(name) - len(suffix)] for name in columns), text)
     parts = given if len(given) > 1 else [part.strip() for part in text.split(",") if part.strip()] or [text]
     columns = tuple(find_column(part, table, option) for part in parts)
     return Selection(columns, columns)
 
 
-def select_usual(role: str, table: Table, taken: set[str], names: Sequence[str] = ()) -> Selection | None:
+def select_usual(role: Role, table: Table, taken: set[str], names: Sequence[str] = ()) -> Selection | None:
     usual = names or USUAL[role]
-    found = [
-        name for name in table.description.schema.names if name.lower().replace(" ", "_") in usual and name not in taken
-    ]
+    found = [name for name in table.stored_columns if underscored(name) in usual and name not in taken]
     if len(set(found)) > 1:
         raise UsageError(f"{table.name} has {listed(found)}. Choose one with --{role}.")
     return Selection((found[0],), guessed=True) if found else None
@@ -71,21 +89,11 @@ def select_usual(role: str, table: Table, taken: set[str], names: Sequence[str] 
 
 def select_neutral(table: Table, taken: set[str]) -> Selection | None:
     """In a table of predictions alone, a column named like `labels` holds the predicted ones."""
-    return select_usual("pred", table, taken, _NEUTRAL)
+    return select_usual(Role.PRED, table, taken, _NEUTRAL)
 
 
-def undecided(role: str, table: Table) -> UsageError:
-    options = "--truth" if role == "truth" else "--pred or --score"
-    return UsageError(
-        f"Cannot tell which column of {table.name} holds the {'true labels' if role == 'truth' else 'predictions'}. "
-        f"Give {options}: a column, or a pattern such as '*' for one column for each label. "
-        f"Columns: {listed(table.columns, 30)}."
-    )
-
-
-def passed_over(selection: Selection, table: Table) -> list[str]:
+def taken_elsewhere(selection: Selection, table: Table) -> list[str]:
     """The index, id, slice and weight columns that a pattern matches, but does not take for labels."""
     chosen = set(selection.columns)
-    return [
-        name for name in table.description.schema.names if matches(name, selection.pattern or "") and name not in chosen
-    ]
+    matching = [name for name in table.stored_columns if selection.pattern and matches(name, selection.pattern)]
+    return [name for name in matching if name not in chosen]

@@ -1,18 +1,23 @@
-"""The first rows of a few files, from which the run's reading of each column is decided."""
+"""The rows from which each column's reading is decided: the first of a few files, and any that a plan did not fit."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+import numpy as np
+import polars as pl
 import pyarrow as pa
 
-from mlbatch.decode.faults import BadCell, located
-from mlbatch.errors import DataError
-from mlbatch.sources.table import Chunk, Partition, Table, Wanted, read_chunks
+from mlbatch.arrays import filled_cells, is_text, plain, to_polars
+from mlbatch.decode.faults import BadCell
+from mlbatch.errors import DataError, NoRowsError
+from mlbatch.sources.projection import Projection
+from mlbatch.sources.table import Chunk, File, Partition, Table, read_chunks
+from mlbatch.sources.text_types import TextType
+from mlbatch.where.conditions import Condition, passing
 
 _FILES, _ROWS = 4, 1024
-_MORE_FILES, _MORE_ROWS = 256, 200_000
+_FILTERED_ROWS = 16_384  # How far into a file to look for rows that pass --where.
 _BYTES = 1 << 17  # Of one column, past which long rows add nothing but time.
 _MOST_FAULTS = 50
 T = TypeVar("T")
@@ -21,28 +26,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Sample:
     table: Table
-    wanted: Wanted
-    thorough: bool = False
-
-    @cached_property
-    def chunks(self) -> list[Chunk]:
-        files = self.table.files
-        count = min(len(files), _MORE_FILES if self.thorough else _FILES if len(self.wanted.names) < 200 else 1)
-        spread = [files[round(step * (len(files) - 1) / max(count - 1, 1))] for step in range(count)]
-        chunks: list[Chunk] = []
-        for number, file in enumerate([*spread, *files]):
-            if number >= count and chunks:  # Past the chosen files only if all of them were empty.
-                break
-            rows = 0
-            for chunk in read_chunks(self.table.format, Partition(file), self.wanted):
-                size = max((column.nbytes for column in chunk.columns.values()), default=0)
-                chunks.append(
-                    chunk if self.thorough else chunk.slice(0, min(chunk.rows, 64 + chunk.rows * _BYTES // (size + 1)))
-                )
-                rows += chunk.rows
-                if rows >= (_MORE_ROWS // count if self.thorough else _ROWS):
-                    break
-        return chunks
+    chunks: list[Chunk]
 
     def arrays(self, column: str) -> list[pa.Array]:
         return [chunk.column(column) for chunk in self.chunks]
@@ -50,8 +34,23 @@ class Sample:
     def types(self, column: str) -> list[pa.DataType]:
         return [array.type for array in self.arrays(column)]
 
-    def each(self, column: str, read: Callable[[Chunk], T]) -> list[T]:
-        """Reads around bad rows. The run itself refuses those, unless --where drops them."""
+    def is_nested(self, column: str) -> bool:
+        return any(map(pa.types.is_nested, self.types(column)))
+
+    def is_text(self, column: str) -> bool:
+        return any(map(is_text, self.types(column)))
+
+    def is_empty(self, column: str) -> bool:
+        return not any(filled_cells(array).any() for array in self.arrays(column))
+
+    def texts(self, column: str) -> pl.Series:
+        """The cells that are text, trimmed, less the blank ones."""
+        parts = [to_polars(plain(array)).cast(pl.String) for array in self.arrays(column) if is_text(array.type)]
+        texts = pl.concat([pl.Series([], dtype=pl.String), *parts]).str.strip_chars()
+        return texts.filter(texts != "")
+
+    def each(self, column: str, read: Callable[[Chunk], T]) -> tuple[list[T], list[DataError]]:
+        """Reads around bad rows, which the run itself will refuse."""
         results: list[T] = []
         faults: list[DataError] = []
         unread = self.chunks[::-1]
@@ -60,18 +59,56 @@ class Sample:
             try:
                 results.append(read(chunk))
             except BadCell as fault:
-                faults.append(located(fault, chunk, column))
-                parts = (chunk.slice(fault.index + 1, chunk.rows), chunk.slice(0, fault.index))
+                faults.append(fault.located(chunk, column))
+                parts = (chunk.slice(min(fault.index + 1, chunk.rows), chunk.rows), chunk.slice(0, fault.index))
                 unread += [part for part in parts if part.rows and len(faults) < _MOST_FAULTS]
-        if faults and not results:
-            raise faults[0]
-        return results
-
-    def joined(self, column: str) -> pa.Array:
-        arrays = [array for array in self.arrays(column) if array.null_count < len(array)] or self.arrays(column)
-        return pa.concat_arrays([array for array in arrays if array.type == arrays[0].type])
+        return results, faults
 
 
-def sample_of(table: Table, columns: Iterable[str], cells: Iterable[str] = (), thorough: bool = False) -> Sample:
-    stored = [name for name in dict.fromkeys(columns) if name not in table.keys] or table.description.schema.names[:1]
-    return Sample(table, Wanted(tuple(stored), cells=frozenset(cells), most_rows=_ROWS), thorough)
+@dataclass(frozen=True)
+class Sampler:
+    """Rows that --where removes are in no sample, since the run will never hold them against the plan."""
+
+    table: Table
+    conditions: tuple[Condition, ...] = ()
+    text_types: dict[str, TextType] = field(default_factory=dict)
+
+    def sample(self, columns: Iterable[str], cells: Iterable[str] = (), optional: Iterable[str] = ()) -> Sample:
+        tested = [name for condition in self.conditions for name in condition.columns.values()]
+        names = [name for name in dict.fromkeys([*columns, *tested, *optional]) if name not in self.table.keys]
+        projection = Projection(
+            tuple(names or self.table.stored_columns[:1]),
+            cells=frozenset(cells),
+            optional=frozenset(optional),
+            most_rows=_FILTERED_ROWS if self.conditions else _ROWS,
+        )
+        chunks = list(self._first_rows(projection))
+        if not chunks:
+            raise NoRowsError(f"{self.table.name} has no rows.")
+        for late in self.table.late_rows:
+            filled_in = {name: late.columns.get(name, pa.nulls(late.rows)) for name in projection.names}
+            chunks.append(replace(late, columns=filled_in))
+        return Sample(self.table, chunks)
+
+    def _first_rows(self, projection: Projection) -> Iterator[Chunk]:
+        files = self.table.files
+        count = min(len(files), _FILES if len(projection.names) < 200 else 1)
+        spread = [files[round(step * (len(files) - 1) / max(count - 1, 1))] for step in range(count)]
+        has_rows = False
+        for number, file in enumerate([*spread, *files]):
+            if number >= count and has_rows:  # Past the chosen files only if all of them were empty.
+                return
+            for chunk in self._head(file, projection):
+                has_rows = True
+                yield chunk
+
+    def _head(self, file: File, projection: Projection) -> Iterator[Chunk]:
+        for chunk in read_chunks(self.table.format, Partition(file), projection):
+            size = max((column.nbytes for column in chunk.columns.values()), default=0)
+            most = min(_ROWS, 64 + chunk.rows * _BYTES // (size + 1))
+            if self.conditions:
+                yield chunk.take(np.flatnonzero(passing(self.conditions, chunk, self.text_types))[:most])
+            else:
+                yield chunk.slice(0, min(chunk.rows, most))
+            if chunk.start + chunk.rows >= _ROWS:
+                return

@@ -1,6 +1,6 @@
 """A fixed hash. Saved runs depend on it, so it is the same on every worker and in every release."""
 
-from numpy import uint64
+from numpy import int64, uint32, uint64
 
 from mlbatch.arrays import Array
 from mlbatch.kernels.compile import inlined, kernel
@@ -61,3 +61,17 @@ def number_keys(keys: Array, slots: Array, known: Array, count: int, numbers: Ar
             slots[slot] = count
         numbers[row] = slots[slot] - 1
     return count
+
+
+@kernel("uint64[] int64[] int32[] uint64[]")
+def digest_rows(id_hashes: Array, offsets: Array, codes: Array, label_hashes: Array) -> tuple[int64, int64]:
+    """Hashes each row's id with its labels, in any order. Sums the top and bottom 24 bits, so as not to overflow."""
+    high = low = int64(0)
+    for row in range(len(id_hashes)):
+        total = id_hashes[row]
+        for entry in range(uint64(offsets[row]), uint64(offsets[row + 1])):
+            total += label_hashes[uint32(codes[entry])]
+        value = _mix(total)
+        high += int64(value >> uint64(40))
+        low += int64(value & uint64(0xFFFFFF))
+    return high, low

@@ -7,6 +7,7 @@ import polars as pl
 from mlbatch.errors import DataError, NoRowsError, counted
 from mlbatch.libsvm.lines import existing_file, labelled_lines, lines_of
 from mlbatch.pipeline.running import count_run
+from mlbatch.pipeline.tables import open_tables
 from mlbatch.result import Result
 from mlbatch.settings import Settings
 from mlbatch.sources.formats.streams import refuse_lines
@@ -38,7 +39,9 @@ def measure(test: str, result: str, classes: str, metrics: list[str] | None = No
         "truth_layout": "set",
         "pred_layout": "set",
     }
-    run, _ = count_run([pl.DataFrame({"y_true": truth, "y_pred": predicted})], Settings.parse(options))
+    settings = Settings.parse(options)
+    run, _ = count_run(open_tables([pl.DataFrame({"y_true": truth, "y_pred": predicted})], settings), settings)
+    run.facts.update(inputs=[result, test], columns={})
     is_known = pl.col("label").cast(pl.String).is_in(known.to_list())
     if left_out := run.statistics["label_counts"].filter(~is_known)["support"].sum():
         run.notes.append(

@@ -63,7 +63,7 @@ def averaged(ratio: Ratio, average: str, view: View) -> Array:
     if average == "samples":
         return ratio.mean(view.by_row, rules)
     if average == "macro":
-        return ratio.mean(view.by_label, rules)
+        return np.where(view.weight > 0, ratio.mean(view.by_label, rules), np.nan)
     pooled = view.pooled
     if average == "weighted":
         labels = view.by_label

@@ -76,7 +76,9 @@ def places_in(values: pl.Series, distinct: pl.Series) -> Array:
 class Split:
     """The groups of one --by, or with `by` -1 the whole run."""
 
-    def __init__(self, statistics: Statistics, by: int, labels: int, rules: Rules) -> None:
+    def __init__(self, statistics: Statistics, by: int, labels: int, rules: Rules, declared: bool) -> None:
+        """A slice's averages run over all the labels if they are `declared`, and else over its own."""
+        self.counts_absent_labels = declared or by < 0
         self.statistics, self.by, self.labels, self.rules = statistics, by, labels, rules
         self.slices = None if by < 0 else self.frame("overlaps")["slice"].unique().sort()
         self.count = 1 if self.slices is None else len(self.slices)
@@ -125,7 +127,8 @@ class View:
             np.pad(self.counts("label_counts", name), (0, split.count)) for name in ("support", "tp", "fp")
         )
         copies = np.ones(len(groups))
-        copies[len(table.groups) :] = split.labels - len(table.groups) if split.by < 0 else 0
+        absent = table.once("absent", lambda: split.labels - np.bincount(table.groups, minlength=split.count))
+        copies[len(table.groups) :] = absent if split.counts_absent_labels else 0
         return Outcomes.of(groups, split.count, copies, support, tp, fp, self.weight[groups])
 
     @cached_property

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from mlbatch.align.audit import Audit
-from mlbatch.align.zipping import IdOrder
+from mlbatch.align.repeats import IdOrder
 from mlbatch.pipeline.counts import Counts
 from mlbatch.sources.listing import CACHE_ENDING
 from mlbatch.sources.table import File
@@ -41,7 +41,7 @@ class Cache:
         with zipfile.ZipFile(io.BytesIO(data[_DIGEST_BYTES:])) as entry:
             rest = json.loads(entry.read("rest"))
             statistics = {name: pl.read_ipc(entry.read(name)) for name in entry.namelist() if name != "rest"}
-        order = IdOrder([(first, last) for first, last in rest["spans"]], rest["rising"])
+        order = IdOrder([(folder, first, last) for folder, first, last in rest["spans"]], rest["rising"])
         return Counts(statistics, Audit(Counter(rest["counts"]), rest["examples"]), order)
 
     def put(self, key: str, counts: Counts) -> None:

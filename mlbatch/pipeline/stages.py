@@ -8,7 +8,9 @@ from itertools import accumulate
 import numpy as np
 import polars as pl
 
+from mlbatch.align.audit import Audit
 from mlbatch.align.buckets import Run
+from mlbatch.align.repeats import IdHashes, have_repeats
 from mlbatch.align.zipping import NeedsJoin, unequal_lengths
 from mlbatch.engine.graph import Engine
 from mlbatch.errors import NoRowsError
@@ -17,15 +19,17 @@ from mlbatch.pipeline.counts import Counts, merge_counts
 from mlbatch.pipeline.plan import Plan
 from mlbatch.sources import partitions
 from mlbatch.sources.partitions import Counted, cost, pack
+from mlbatch.sources.projection import Lookout
 from mlbatch.sources.table import File, Partition, Table
 from mlbatch.stats import curves
 from mlbatch.stats.counter import Recipe
 from mlbatch.stats.score_runs import split_into_ranges
 from mlbatch.stats.statistics import Statistics
-from mlbatch.storage.locations import retrying
+from mlbatch.storage.locations import Location, retrying
 
 _CACHED_PIECE = 1 << 26  # Fixed, so that a large file's entries are found again whatever the workers.
 _SMALLEST_BUCKET, _LARGEST_BUCKET = 1 << 20, 1 << 24  # In bytes.
+_HASHES_IN_MEMORY = 1 << 25  # Bytes of input, below which the ids' hashes need no scratch.
 _SMALLEST_RANGE = 1 << 16  # In scores.
 
 
@@ -34,12 +38,18 @@ class Stages:
     tables: list[Table]
     plan: Plan
     engine: Engine
+    scratch: Callable[[], Location]  # Makes the folder when it is first needed.
+    ids_rise: bool = False  # As far as the sample shows.
 
     def count(self) -> Counts:
         if not any(side.long for side in self.plan.sides):
             with suppress(NeedsJoin):
-                counts = self._count_in_place()
-                if not self.plan.keyed or counts.id_order.proves_distinct or not self._has_repeats():
+                # Hashes are not cached, and ids that rise will most likely need none.
+                hashes_ids = self.plan.keyed and not self.ids_rise and not self.plan.cache
+                counts = self._count_in_place(hashes_ids)
+                if not self.plan.keyed or counts.id_order.proves_distinct:
+                    return counts
+                if not (self._repeat(counts.id_hashes) if hashes_ids else self._hash_and_check()):
                     return counts
         return self._count_joined()
 
@@ -48,13 +58,17 @@ class Stages:
         total = sum(cost(file) for table in self.tables for file in table.files)
         return partitions.task_bytes(total, self.engine.workers, self.engine.fewest_rounds)
 
-    def _count_in_place(self) -> Counts:
+    def _count_in_place(self, hashes_ids: bool) -> Counts:
         if len(self.tables) > 1:
             items = self._zipped_ranges()
         else:
             piece = _CACHED_PIECE if self.plan.cache else self._task_bytes
             items = [[some] for some in self._packs(self.tables[0], piece, self.plan.numbered)]
         plan = replace(self.plan, spare_cores=len(items) < self.engine.workers and not self.engine.is_cluster)
+        plan = replace(plan, hashes_ids=hashes_ids)
+        is_large = sum(file.size for file in self.tables[0].files) > _HASHES_IN_MEMORY
+        if plan.recipe.curves or (hashes_ids and is_large):
+            plan = replace(plan, scratch=self.scratch())
         return self.engine.fold(
             "Counting", tasks.count_through_cache if plan.cache else tasks.count_in_place, items, plan, merge_counts
         )
@@ -94,40 +108,65 @@ class Stages:
         ends = list(accumulate(map(sum, pack(zip(blocks, blocks), max(1, int(rows * share))))))
         return [list(pair) for pair in zip(*(partitions.row_ranges(side, ends) for side in counted))]
 
-    def _has_repeats(self) -> bool:
-        side = self.plan.sides[0]
-        bare = replace(side, readings=(), slices={}, weight=None, unit=None, patterns=())
-        plan = replace(self.plan, sides=(bare,), recipe=Recipe())
-        cache, key = plan.cache, plan.cache and plan.cache.key(list(self.tables[0].files), "ids")
-        counts = cache.get(key) if cache and key else None
-        if counts is None:
-            counts = Stages(self.tables[:1], plan, self.engine)._count_joined()
-            if cache and key:
+    def _repeat(self, hashes: IdHashes) -> bool:
+        if not hashes.spills:
+            return have_repeats(hashes.held)
+        ranges = hashes.ranges(min(self.plan.budget // 32, 1 << 21))
+        return any(self.engine.map("Checking ids", tasks.find_repeats, ranges, None))
+
+    def _hash_and_check(self) -> bool:
+        """Reads the ids again, alone. Whether any hash repeats is cached for this very set of files."""
+        side, cache = self.plan.sides[0], self.plan.cache
+        key = cache.key(list(self.tables[0].files), "ids") if cache else ""
+        if cache is None or (counts := cache.get(key)) is None:
+            slices = side.slices if side.ids_are_scoped else ()
+            bare = replace(side, readings=(), slices=slices, weight=None, unit=None)
+            bare = replace(bare, watches=(), unseen=(), lookout=Lookout())
+            plan = replace(self.plan, sides=(bare,), recipe=Recipe(), cache=None)
+            hashes = replace(self, tables=self.tables[:1], plan=plan)._count_in_place(hashes_ids=True).id_hashes
+            counts = Counts()
+            counts.audit.note("repeated_hashes", self._repeat(hashes), [])
+            if cache is not None:
                 cache.put(key, counts)
-        return counts.audit.counts["duplicate_ids"] > 0
+        return counts.audit.counts["repeated_hashes"] > 0
 
     def _count_joined(self) -> Counts:
-        plan, engine = self.plan, self.engine
+        plan = replace(self.plan, scratch=self.scratch())
         # Spills use many fine buckets, and reducers take as many of them at once as the real sizes allow.
         stored = sum(file.size for table in self.tables for file in table.files)
         fine = 1 << min(max((stored >> 20).bit_length(), 6), 15)
-        items = [
-            (side, some, fine)
-            for side, table in enumerate(self.tables)
-            for some in self._packs(table, self._task_bytes)
-        ]
-        spilt = engine.map("Spilling ids", tasks.spill, items, plan)
-        runs = [
-            [run for item, (some, _) in zip(items, spilt) if item[0] == side for run in some]
-            for side in range(len(self.tables))
-        ]
+        runs, audit = self._spill(plan, dict(enumerate(self.tables)), fine, is_pruned=False)
         for table, some in zip(self.tables, runs):
             if not some:
                 raise NoRowsError(f"{table.name} has no rows.")
-        counts = engine.fold("Joining", tasks.count_buckets, self._bucket_tasks(runs), plan, merge_counts)
-        for _, audit in spilt:
-            counts.audit.absorb(audit)
+        counts = self.engine.fold("Joining", tasks.count_buckets, self._bucket_tasks(runs), plan, merge_counts)
+        # An id that seems missing may lie in a file that --where left unread, and is then only filtered out.
+        unread = {
+            side: replace(table, pruned=frozenset(file.name for file in table.files))
+            for side, (table, kind) in enumerate(zip(self.tables, ("missing_pred", "missing_truth")))
+            if table.pruned and counts.audit.counts[kind]
+        }
+        if unread:
+            more, _ = self._spill(plan, unread, fine, is_pruned=True)
+            runs = [[*some, *others] for some, others in zip(runs, more)]
+            counts = self.engine.fold("Joining", tasks.count_buckets, self._bucket_tasks(runs), plan, merge_counts)
+        counts.audit.absorb(audit)
         return counts
+
+    def _spill(
+        self, plan: Plan, tables: dict[int, Table], buckets: int, is_pruned: bool
+    ) -> tuple[list[list[Run]], Audit]:
+        items = [
+            tasks.SpillTask(side, some, buckets, is_pruned)
+            for side, table in tables.items()
+            for some in self._packs(table, self._task_bytes)
+        ]
+        runs: list[list[Run]] = [[] for _ in self.tables]
+        total = Audit()
+        for item, (some, audit) in zip(items, self.engine.map("Spilling ids", tasks.spill, items, plan)):
+            runs[item.side] += some
+            total.absorb(audit)
+        return runs, total
 
     def _bucket_tasks(self, runs: list[list[Run]]) -> list[tuple[list[list[Run]], int]]:
         sizes = np.sum([run.bucket_bytes for side in runs for run in side], axis=0)

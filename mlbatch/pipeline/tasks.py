@@ -1,17 +1,18 @@
 """What runs on the workers. Each function takes the plan and one item, and is safe to run twice."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from mlbatch.align.audit import Audit
 from mlbatch.align.buckets import Run, spill_rows
 from mlbatch.align.join import Joiner
+from mlbatch.align.repeats import IdHashes, range_has_repeats
 from mlbatch.align.zipping import in_place, zipped
 from mlbatch.arrays import Array
 from mlbatch.batch import Batch
-from mlbatch.decode.rows import RowReader, Rows
+from mlbatch.decode.rows import RowReader
 from mlbatch.engine.graph import checkpoint
 from mlbatch.pipeline.counts import Counts, merge_counts
 from mlbatch.pipeline.plan import Plan
@@ -19,6 +20,7 @@ from mlbatch.sources.table import Partition
 from mlbatch.stats.counter import Counter
 from mlbatch.stats.curves import Sweep, last_curve_weight, run_sweep
 from mlbatch.stats.score_runs import RunWriter
+from mlbatch.storage.scratch import Spill
 
 _MERGE_EVERY = 64
 
@@ -26,9 +28,24 @@ _MERGE_EVERY = 64
 def count_in_place(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Counts:
     """The partitions of one table, or the same rows of two."""
     counts = Counts()
-    streams = [_read(plan, side, some, counts.audit) for side, some in enumerate(partitions)]
+    streams = [_reader(plan, side, counts.audit).read(some) for side, some in enumerate(partitions)]
     rows = streams[0] if len(streams) == 1 else zipped(streams[0], streams[1], plan.keyed)
-    return _count(plan, in_place(rows, counts.id_order, plan.numbered), counts)
+    batches = in_place(rows, counts.id_order, plan.numbered)
+    return _count(plan, _hashing_ids(plan, batches, counts.id_hashes) if plan.hashes_ids else batches, counts)
+
+
+def _hashing_ids(plan: Plan, batches: Iterable[Batch], hashes: IdHashes) -> Iterator[Batch]:
+    for batch in batches:
+        hashes.add(batch)
+        if plan.scratch is not None and 4 * hashes.nbytes > plan.budget:
+            hashes.spill(plan.scratch)
+        yield batch
+    if plan.scratch is not None:
+        hashes.spill(plan.scratch)
+
+
+def find_repeats(_: None, pieces: Sequence[tuple[Spill, tuple[int, int]]]) -> bool:
+    return range_has_repeats(pieces)
 
 
 def count_through_cache(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Counts:
@@ -45,12 +62,20 @@ def count_through_cache(plan: Plan, partitions: Sequence[Sequence[Partition]]) -
     return merge_counts(parts)
 
 
-def spill(plan: Plan, item: tuple[int, Sequence[Partition], int]) -> tuple[list[Run], Audit]:
-    side, partitions, buckets = item
+@dataclass(frozen=True)
+class SpillTask:
+    side: int
+    partitions: Sequence[Partition]
+    buckets: int
+    is_pruned: bool  # Whether --where ruled these files out, so that only their ids matter.
+
+
+def spill(plan: Plan, task: SpillTask) -> tuple[list[Run], Audit]:
     assert plan.scratch is not None
     audit = Audit()
-    rows = _read(plan, side, partitions, audit)
-    return list(spill_rows(rows, plan.scratch, buckets, plan.budget, plan.local_codes, len(plan.sides) > 1)), audit
+    reader = _reader(plan, task.side, audit)
+    rows = reader.read_removed(task.partitions) if task.is_pruned else reader.read(task.partitions)
+    return list(spill_rows(rows, plan.scratch, task.buckets, plan.budget, plan.local_codes, len(plan.sides) > 1)), audit
 
 
 def count_buckets(plan: Plan, item: tuple[Sequence[Sequence[Run]], int]) -> Counts:
@@ -68,10 +93,16 @@ def sweep_range(_: None, sweep: Sweep) -> tuple[Array, pl.DataFrame | None]:
     return run_sweep(sweep)
 
 
-def _read(plan: Plan, side: int, partitions: Sequence[Partition], audit: Audit) -> Iterator[Rows]:
+def _reader(plan: Plan, side: int, audit: Audit) -> RowReader:
     return RowReader(
-        plan.sides[side], plan.codebook, plan.slice_names, checkpoint, audit.note, plan.spare_cores, plan.numbered
-    ).read(partitions)
+        side=plan.sides[side],
+        codebook=plan.codebook,
+        slice_names=plan.slice_names,
+        checkpoint=checkpoint,
+        note=audit.note,
+        threads=plan.spare_cores,
+        numbered=plan.numbered,
+    )
 
 
 def _count(plan: Plan, batches: Iterable[Batch], counts: Counts) -> Counts:

@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader
 
 from mlbatch.analysis.findings import Findings
 from mlbatch.report import Subject
+from mlbatch.report.method import method_of
 from mlbatch.report.sections import Room, Section, name_of, sections_of, summary
 
 
@@ -32,19 +33,28 @@ def render(subject: Subject) -> str:
     notes = [name_of(note) if len(note) < 100 else note[:2000] for note in subject.notes]
     page = _templates().get_template("report.html")
     return page.render(
-        title=title, summary=summary(subject), failed=failed, notes=notes, parts=[part for part in parts if part]
+        title=title,
+        summary=summary(subject),
+        method=method_of(subject),
+        failed=failed,
+        notes=notes,
+        parts=[part for part in parts if part],
     )
 
 
 def render_fragment(subject: Subject) -> str:
     sections = sections_of(subject, Room(labels=30, slices=30, wide=False))
-    return _templates().get_template("fragment.html").render(summary=summary(subject), sections=sections)
+    return (
+        _templates()
+        .get_template("fragment.html")
+        .render(summary=summary(subject), method=method_of(subject), sections=sections)
+    )
 
 
 def _facts(title: str, facts: dict[str, Any]) -> Section:
     def text(value: Any) -> str:
         if isinstance(value, list):
-            return ", ".join(map(text, value[:20])) + ", …" * (len(value) > 20)
+            return ", ".join(map(text, value[:20])) + (", …" if len(value) > 20 else "")
         return f"{value:,}" if type(value) is int else name_of(value)
 
     rows = [

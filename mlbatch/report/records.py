@@ -85,16 +85,13 @@ def as_csv(subject: Subject) -> str:
 
 
 def as_prometheus(subject: Subject) -> str:
+    """The `name` label keeps two jobs on one host from writing the same series."""
     families: dict[str, list[str]] = {}
+    job = (subject if isinstance(subject, Findings) else subject.candidate).run.facts.get("name")
     for scope, key, name, value, interval in _records(subject):
-        family = (
-            "mlbatch_metric"
-            if scope == "overall"
-            else "mlbatch_gate_passed"
-            if scope == "gate"
-            else f"mlbatch_{scope}_metric"
-        )
+        family = {"overall": "mlbatch_metric", "gate": "mlbatch_gate_passed"}.get(scope, f"mlbatch_{scope}_metric")
         labels = ({} if scope == "gate" else {"metric": name}) | ({} if key is None else {scope: _key_text(key)})
+        labels |= {"name": job} if job else {}
         text = ",".join(f'{label}="{_quoted(content)}"' for label, content in labels.items())
         for suffix, number in (("", value), *zip(("_lower", "_upper"), interval or ())):
             families.setdefault(family + suffix, []).append(

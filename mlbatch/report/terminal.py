@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mlbatch.report import Subject
+from mlbatch.report.method import method_of
 from mlbatch.report.sections import Room, Section, sections_of, summary
 
 WIDTH = 80
@@ -17,6 +18,7 @@ _STYLES = {"FAILED": "bold red", "passed": "green", "worse": "red", "better": "g
 
 def blocks(subject: Subject) -> Iterator[RenderableType]:
     yield Text(summary(subject), "bold")
+    yield from (Text(line, "dim") for line in method_of(subject))
     for section in sections_of(subject, Room(labels=30, slices=30, wide=False)):
         yield ""
         if section.kind != "metrics":

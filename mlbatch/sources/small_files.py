@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from numbers import Real
@@ -27,6 +28,7 @@ def read_vocabulary(source: Any) -> list[str]:
         names = [line.strip() for line in re.split(r"\r\n?|\n", read_text(source, "--vocabulary").strip())]
     else:
         names = [str(name) for name in source]
+    names = [unicodedata.normalize("NFC", name) for name in names]
     if not any(names):
         raise UsageError("--vocabulary is empty.")
     if "" in names:
@@ -50,4 +52,4 @@ def read_thresholds(source: Any) -> dict[str, float]:
     for label, value in source.items():
         if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
             raise UsageError(f"--thresholds: {quoted(label)} has {quoted(value)}, which is not a number.")
-    return {str(label): float(value) for label, value in source.items()}
+    return {unicodedata.normalize("NFC", str(label)): float(value) for label, value in source.items()}

@@ -1,23 +1,21 @@
 """What every input is to the rest of the package: files of one format, read in chunks of columns."""
 
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import text_array, to_polars
-from mlbatch.errors import DataError, RunError, listed
+from mlbatch.arrays import Array, text_array, to_arrow
+from mlbatch.errors import DataError, RunError
+from mlbatch.sources.boundary import UnsoundColumn, checked
+from mlbatch.sources.projection import Lookout, Projection
+from mlbatch.sources.text_types import TextType
 from mlbatch.storage.locations import Location, is_transfer_fault
-
-CHUNK_CELLS = 1 << 20
-CHUNK_ROWS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -68,49 +66,12 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """The columns to read."""
-
-    names: tuple[str, ...]
-    coded: frozenset[str] = frozenset()  # Few distinct texts, so best read as a dictionary.
-    cells: frozenset[str] = frozenset()  # Label sets, in which empty text is a value.
-    numbers: frozenset[str] = frozenset()
-    patterns: tuple[str, ...] = ()  # A file must have no further column that matches one of these,
-    known: frozenset[str] = frozenset()  # other than those in the table's first file.
-    most_rows: int = CHUNK_ROWS
-    threads: bool = False
-
-    def find(self, schema: pa.Schema, file: File) -> list[str]:
-        """The wanted columns as this file spells them."""
-        present = schema.names
-        counts = Counter(present)
-        found = [name if name in counts else spelt_as(name, present) for name in self.names]
-        for name, spelling in zip(self.names, found):
-            if spelling is None:
-                raise DataError(
-                    f"{file.name} has no column {name!r}, which other files have. It has {listed(present)}."
-                )
-            if counts[spelling] > 1:
-                raise DataError(f"{file.name} has more than one column named {spelling!r}. Rename or remove one.")
-        for name in counts.keys() - self.known - set(found) if self.patterns else ():
-            if any(matches(name, pattern) for pattern in self.patterns) and not is_index(name):
-                raise DataError(
-                    f"{file.name} has the column {name!r}, which other files lack. Name the label columns in a list."
-                )
-        return [name for name in found if name is not None]
-
-    def rows_for(self, cells_per_row: float) -> int:
-        # Each column costs a call or two for each chunk, so very wide tables take taller chunks.
-        cells = max(CHUNK_CELLS, min(8192 * len(self.names), 16 * CHUNK_CELLS))
-        return max(1, min(self.most_rows, int(cells / max(cells_per_row, 1))))
-
-
-@dataclass(frozen=True)
 class Description:
     schema: pa.Schema
     implied: dict[str, Any] = field(default_factory=dict)  # Settings that the format implies, unless given.
     label_names: dict[str, list[str]] = field(default_factory=dict)  # By column, from the schema's metadata.
     notes: tuple[str, ...] = ()
+    is_matrix: bool = False  # Whether the one column holds the rows of a matrix.
 
 
 @dataclass(frozen=True)
@@ -126,9 +87,13 @@ class Format:
         """The rows in each part of the file that can be read alone; None where only a full read would tell."""
         return None
 
-    def read(self, partition: Partition, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        """The partition's rows, with the wanted columns in order."""
+    def read(self, partition: Partition, projection: Projection) -> Iterator[pa.RecordBatch]:
+        """The partition's rows, with the projection's columns in order."""
         raise NotImplementedError
+
+    def search(self, files: tuple[File, ...], lookout: Lookout) -> list[pa.Field]:
+        """Columns that the description lacks, in a format whose rows need not all have every column."""
+        return []
 
 
 @dataclass(frozen=True)
@@ -137,65 +102,101 @@ class Chunk:
     rows: int
     partition: Partition
     start: int  # The first row's number in its file, from 0.
+    picked: Array | None = None  # Where rows were filtered out: each remaining one's distance from `start`.
 
     @property
     def first(self) -> int:
         """The first row's number in the whole table."""
         return self.partition.rows_before + self.start
 
+    def place_of(self, row: int) -> int:
+        """The number that users see: from 1, in the file or in the object that they passed."""
+        distance = row if self.picked is None or not self.rows else int(self.picked[row])
+        return self.partition.file.first_row + self.start + distance + 1
+
     def slice(self, start: int, stop: int) -> "Chunk":
         columns = {name: column[start:stop] for name, column in self.columns.items()}
-        return Chunk(columns, stop - start, self.partition, self.start + start)
+        if self.picked is None:
+            return Chunk(columns, stop - start, self.partition, self.start + start)
+        return replace(self, columns=columns, rows=stop - start, picked=self.picked[start:stop])
+
+    def take(self, rows: Array) -> "Chunk":
+        indices = to_arrow(rows)
+        columns = {name: column.take(indices) for name, column in self.columns.items()}
+        return replace(self, columns=columns, rows=len(rows), picked=rows if self.picked is None else self.picked[rows])
 
     def column(self, name: str) -> pa.Array:
         if name in self.columns:
             return self.columns[name]
-        value = text_array([self.partition.file.key(name)])
+        value = self.partition.file.key(name)
+        if value is None:
+            return pa.nulls(self.rows, pa.large_string())
         zeros = pa.Array.from_buffers(pa.int32(), self.rows, [None, pa.py_buffer(bytes(4 * self.rows))])
-        return pa.DictionaryArray.from_arrays(zeros, value, safe=False)
+        return pa.DictionaryArray.from_arrays(zeros, text_array([value]), safe=False)
 
 
 @dataclass(frozen=True)
 class Table:
     name: str
     format: Format
-    files: tuple[File, ...]
-    pruned: bool = False  # Whether --where removed files unread.
+    description: Description
+    all_files: tuple[File, ...]
+    key_types: dict[str, TextType] = field(default_factory=dict)
+    pruned: frozenset[str] = frozenset()  # The names of the files whose folders --where rules out.
     skipped: tuple[str, ...] = ()  # Files of no known format that lay among the others.
+    late_rows: tuple[Chunk, ...] = ()  # Rows that an earlier plan did not fit. They are part of every sample.
 
     @cached_property
-    def description(self) -> Description:
-        file = next((file for file in self.files if file.size), self.files[0])
-        with naming_faults(file):
-            return self.format.describe(file)
+    def files(self) -> tuple[File, ...]:
+        return tuple(file for file in self.all_files if file.name not in self.pruned)
 
-    @cached_property
+    @property
     def keys(self) -> list[str]:
-        return list(dict.fromkeys(key for file in self.files for key in file.keys))
+        return list(self.key_types)
+
+    @cached_property
+    def stored_columns(self) -> list[str]:
+        """Those inside the files. A folder's key hides a column of the same name, as in Hive and DuckDB."""
+        hidden = {key.casefold() for key in self.keys}
+        return [name for name in self.description.schema.names if name.casefold() not in hidden]
 
     @cached_property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.description.schema.names, *self.keys]))
+        return list(dict.fromkeys([*self.stored_columns, *self.keys]))
+
+    def type_of(self, column: str) -> pa.DataType:
+        schema = self.description.schema
+        kind = (
+            pa.large_string()
+            if column in self.key_types
+            else schema.field(schema.get_all_field_indices(column)[0]).type
+        )
+        return getattr(kind, "storage_type", kind)
+
+    def with_columns(self, fields: list[pa.Field]) -> "Table":
+        schema = pa.schema([*self.description.schema, *fields])
+        return replace(self, description=replace(self.description, schema=schema))
 
 
-def read_chunks(format: Format, partition: Partition, wanted: Wanted) -> Iterator[Chunk]:
-    file, start = partition.file, partition.start
+def read_chunks(format: Format, partition: Partition, projection: Projection) -> Iterator[Chunk]:
+    file, start, step = partition.file, partition.start, projection.most_rows
     with naming_faults(file):
-        for batch in map(_without_views, format.read(partition, wanted)):
-            for offset in range(0, batch.num_rows, wanted.most_rows):
-                piece = batch if batch.num_rows <= wanted.most_rows else batch.slice(offset, wanted.most_rows)
-                yield Chunk(dict(zip(wanted.names, piece.columns)), piece.num_rows, partition, start)
-                start += piece.num_rows
+        for batch in format.read(partition, projection):
+            columns = {name: _checked(column, name, file) for name, column in zip(projection.names, batch.columns)}
+            chunk = Chunk(columns, batch.num_rows, partition, start)
+            for offset in range(0, chunk.rows, step):
+                yield chunk if chunk.rows <= step else chunk.slice(offset, min(offset + step, chunk.rows))
+            start += chunk.rows
     file.check_unchanged()
     if partition.stop not in (None, start):
         raise DataError(f"{file.name} is damaged: it holds fewer rows than it says. Write it again.")
 
 
-def _without_views(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Many of PyArrow's functions do not take the string views that Polars writes."""
-    if not any("_view" in str(kind) for kind in set(batch.schema.types)):
-        return batch
-    return pa.RecordBatch.from_arrays([to_polars(column).to_arrow() for column in batch.columns], batch.schema.names)
+def _checked(column: pa.Array, name: str, file: File) -> pa.Array:
+    try:
+        return checked(column)
+    except UnsoundColumn as fault:
+        raise DataError(f"{file.name}, column {name!r}: {fault}.") from None
 
 
 @contextmanager
@@ -213,24 +214,9 @@ def naming_faults(file: File) -> Iterator[None]:
         if isinstance(error, DataError):
             raise
         cause = str(error).strip().partition("\n")[0].rstrip(".")[:300]
-        way_out = "save it as UTF-8 or give --encoding" if "UTF8" in cause else "write it again or check --input-format"
+        if isinstance(error, pa.ArrowNotImplementedError):
+            raise DataError(f"{file.name} uses what PyArrow cannot read: {cause}. Write it in a plainer way.") from None
         raise DataError(
-            f"{file.name} is damaged, half-written or in another format: {cause}. Please {way_out}."
+            f"{file.name} is damaged, half-written or in another format: {cause}. "
+            "Write it again, or check --input-format."
         ) from None
-
-
-def spelt_as(name: str, names: Sequence[str]) -> str | None:
-    """The name itself, or else the only one that differs from it in letter case alone."""
-    if name in names:
-        return name
-    alike = {other for other in names if other.casefold() == name.casefold()}
-    return alike.pop() if len(alike) == 1 else None
-
-
-def matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(name.lower(), pattern.lower().replace("[", "[[]").replace("?", "[?]"))
-
-
-def is_index(name: str) -> bool:
-    """Whether pandas or Dask wrote this column for an index with no name."""
-    return name.startswith(("Unnamed: ", "__index_level_", "__null_dask_index__")) or not name

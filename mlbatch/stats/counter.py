@@ -8,15 +8,16 @@ import numpy as np
 import polars as pl
 
 from mlbatch.arrays import Array, extent, offsets_of
-from mlbatch.batch import Batch, Lists, copy_rows, hashed
+from mlbatch.batch import Batch, Lists, copy_rows
 from mlbatch.decode.codes import Codebook
+from mlbatch.kernels.hashing import digest_rows
 from mlbatch.kernels.ranks import rank_ties
 from mlbatch.kernels.sets import match_sets
 from mlbatch.stats.decisions import ByLabel, Rule
 from mlbatch.stats.groups import Slicing, buckets_of
 from mlbatch.stats.matching import best, distinct, members, true_scores
 from mlbatch.stats.score_runs import Family, Held, RunWriter
-from mlbatch.stats.statistics import Statistics, check_budget
+from mlbatch.stats.statistics import Statistics, check_budget, summed
 from mlbatch.stats.tally import Tally, cell_numbers
 
 _PAIRS_AT_ONCE = 1 << 22
@@ -48,6 +49,7 @@ class _Tallies:
         self.label_counts = tally("label", "support tp fp")
         self.ranks = tally("true_size above tie true_above true_in_tie", "weight")
         self.top_hits = tally("label rank true_size", "found ideal")
+        self.seen = Tally(["slice", "label"], ["rows"], weighted=False)
 
 
 class Counter:
@@ -57,6 +59,8 @@ class Counter:
         self._tallies = [_Tallies(group_keys, recipe.weighted) for _ in recipe.slicings or [None]]
         self._confusions = Tally(["missed", "predicted"], ["weight"], recipe.weighted)
         self._seen = np.zeros(0, bool)
+        self._seen_in_model = np.zeros(0, bool)
+        self._repeats: list[pl.DataFrame] = []
         self._digest = [0, 0]
 
     def add(self, batch: Batch) -> None:
@@ -65,22 +69,26 @@ class Counter:
         recipe, truth, scores = self.recipe, batch.lists["truth"], batch.lists.get("score")
         weights, labels = batch.values.get("weight"), self._label_count(batch)
         if scores is not None:
-            scores = distinct(scores, stamps := np.zeros(labels, np.int32))
-            self._seen[:labels] |= stamps != 0
-        pred = batch.lists.get("pred")
+            listed, scores = scores, distinct(scores, np.zeros(labels, np.int32))
+            self._count_repeats("score", listed, scores.lengths if scores is not listed else None)
+        # These lists are counted nowhere else, but their labels are among the run's.
+        uncounted = {name: lists for name, lists in batch.lists.items() if name != "truth"}
         if recipe.rule is not None and scores is not None:
-            if pred is not None:
-                self._seen[pred.labels] = True
             pred = recipe.rule.decide(scores, self.codebook, labels)
-        pred = Lists.empty(batch.rows) if pred is None else pred
+        else:
+            pred = uncounted.pop("pred") if "pred" in uncounted else Lists.empty(batch.rows)
         buckets = [buckets_of(batch)] if recipe.buckets else []
         slices = [slicing.codes(batch) for slicing in recipe.slicings]
         groups = [[codes, *buckets] for codes in slices] or [buckets]
         for tallies, group in zip(self._tallies, groups):
             sizes = self._match(tallies, group, truth, pred, weights, labels)
+        if self.codebook.vocabulary is None:
+            self._see_labels(uncounted, slices, [truth, pred] if recipe.weighted else [])
+        truth_repeats = self._count_repeats("truth", truth, sizes[0])
+        self._count_repeats("pred", pred, sizes[1])
         if not (batch.ids or recipe.confusions or recipe.ranks or recipe.top_depth or self.runs):
             return
-        if sizes[0].sum(dtype=np.int64) < len(truth.labels):
+        if truth_repeats:
             truth = distinct(truth, np.zeros(labels, np.int32))
         if batch.ids:
             self._add_to_digest(batch, truth, labels)
@@ -93,13 +101,30 @@ class Counter:
             if self.runs is not None:
                 self.runs.add(Held(scores, members(scores, truth, labels), slices, weights, *buckets), labels)
 
+    def _count_repeats(self, role: str, lists: Lists, sizes: Array | None) -> bool:
+        """For the checks: a set seldom lists a label twice, and a vector nearly always repeats a value."""
+        if sizes is None or sizes.sum(dtype=np.int64) == lists.offsets[-1]:
+            return False
+        lengths = lists.lengths
+        rows = pl.DataFrame({"length": lengths, "size": sizes.astype(np.int64)}).filter(lengths > sizes)
+        self._repeats = [summed([*self._repeats, rows.with_columns(role=pl.lit(role), rows=pl.lit(1, pl.Int64))])]
+        return True
+
+    def _see_labels(self, uncounted: dict[str, Lists], slices: list[Array], weighted: list[Lists]) -> None:
+        """A label counts in the run's macro averages, and its slice's, even if it is only scored or weighs nothing."""
+        for name, lists in uncounted.items():
+            (self._seen if name == "listed truth" else self._seen_in_model)[lists.labels] = True
+        for tallies, codes in zip(self._tallies, slices):
+            for lists in (*uncounted.values(), *weighted):
+                tallies.seen.add([lists.spread(codes), lists.labels], None)
+
     def _label_count(self, batch: Batch) -> int:
         fixed = self.codebook.fixed_labels
-        count = (
-            max(1, *(extent(lists.labels) for lists in batch.lists.values())) if fixed is None else max(len(fixed), 1)
-        )
+        count = max(1, *(lists.extent for lists in batch.lists.values())) if fixed is None else max(len(fixed), 1)
         if count > len(self._seen):
-            self._seen = np.pad(self._seen, (0, count - len(self._seen)))
+            self._seen, self._seen_in_model = (
+                np.pad(seen, (0, count - len(seen))) for seen in (self._seen, self._seen_in_model)
+            )
         return count
 
     def _match(
@@ -164,11 +189,8 @@ class Counter:
 
     def _add_to_digest(self, batch: Batch, truth: Lists, labels: int) -> None:
         """Two runs have the same sum only if they pair the same ids with the same truth."""
-        running = np.zeros(len(truth.labels) + 1, np.uint64)
-        np.cumsum(self.codebook.hashes(labels).take(truth.labels), out=running[1:])
-        rows = hashed(hashed(*batch.ids) + np.diff(running[truth.offsets]))
-        self._digest[0] += int((rows >> np.uint64(40)).sum())
-        self._digest[1] += int((rows & np.uint64(0xFFFFFF)).sum())
+        high, low = digest_rows(batch.id_hashes, truth.offsets, truth.labels, self.codebook.hashes(labels))
+        self._digest = [self._digest[0] + int(high), self._digest[1] + int(low)]
 
     def statistics(self) -> Statistics:
         recipe, codebook = self.recipe, self.codebook
@@ -181,7 +203,10 @@ class Counter:
         if recipe.confusions:
             frames["confusions"] = self._confusions.frame()
         if codebook.vocabulary is None:
-            frames["labels"] = pl.DataFrame({"label": np.flatnonzero(self._seen)})
+            frames["labels"] = pl.DataFrame({"label": np.flatnonzero(self._seen | self._seen_in_model)})
+            frames["model_labels"] = pl.DataFrame({"label": np.flatnonzero(self._seen_in_model)})
+        if self._repeats:
+            frames["repeats"] = self._repeats[0]
         for name, frame in frames.items():
             check_budget(len(frame))
             coded = [column for column in ("label", "missed", "predicted") if column in frame.columns]
@@ -195,6 +220,9 @@ class Counter:
     def _grouped(self, name: str) -> Iterator[pl.DataFrame]:
         for index, tallies in enumerate(self._tallies):
             frame = getattr(tallies, name).frame()
+            if name == "label_counts" and len(seen := tallies.seen.frame()):
+                nothing_counted = seen.drop("rows").join(frame, ["slice", "label"], how="anti")
+                frame = pl.concat([frame, nothing_counted], how="diagonal").fill_null(0)
             if self.recipe.slicings:
                 texts = self.recipe.slicings[index].names.texts(frame["slice"].to_numpy())
                 frame = frame.with_columns(slice=texts, by=pl.lit(index, pl.Int32))

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from mlbatch.arrays import Array
-from mlbatch.batch import Batch, hashed, look_up, numbered
-from mlbatch.decode.codes import Names
+from mlbatch.batch import Batch, look_up, numbered
+from mlbatch.decode.names import Names
 from mlbatch.decode.slices import JOINER
 from mlbatch.stats.statistics import BUCKETS
 
@@ -39,5 +39,6 @@ class Slicing:
 
 def buckets_of(batch: Batch) -> Array:
     """From the top bits of the hash; the join's buckets use the bottom ones."""
-    units = batch.values["unit"] if "unit" in batch.values else hashed(*batch.ids)
+    units = batch.values.get("unit")
+    units = batch.id_hashes if units is None else units
     return (units >> np.uint64(65 - BUCKETS.bit_length())).astype(np.int32)

@@ -6,14 +6,14 @@ from every 2,048th entry of each, so the order of the input cannot unbalance the
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
 from mlbatch.arrays import Array, extent, offsets_of
-from mlbatch.batch import Lists, copy_rows, hashed
+from mlbatch.batch import Lists, copy_rows, hashed, look_up
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.ids import as_bytes
 from mlbatch.kernels.curves import deal_scores, sort_short_piles
@@ -121,7 +121,10 @@ class RunWriter:
         self._held, self._bytes = [], 0
 
     def _write(self, family: Family) -> None:
-        held, labels = self._held, 1 if family.micro else self._labels
+        held, used = self._held, np.arange(1 if family.micro else self._labels)
+        if not family.micro and held[0].scores.codes is not None:
+            held, used = self._renumbered()
+        labels = len(used)
         slices = [np.zeros(len(part.scores), np.int32) if family.by < 0 else part.slices[family.by] for part in held]
         count = max(map(extent, slices)) * labels
         check_budget(count)
@@ -154,7 +157,8 @@ class RunWriter:
         sizes, kind = np.zeros(2 * count, np.int64), held[0].scores.values.dtype
         deal(sizes, np.empty(0, kind), np.empty(0, np.int32))
         piles = np.flatnonzero(sizes)
-        curves = self._hashes(family, *np.divmod(piles % count, labels))
+        pile_slices, pile_labels = np.divmod(piles % count, labels)
+        curves = self._hashes(family, pile_slices, used[pile_labels])
         order = np.lexsort((curves, piles // count))
         piles, curves = piles[order], curves[order]
         offsets = offsets_of(sizes[piles])
@@ -171,6 +175,18 @@ class RunWriter:
                 self.runs.append(
                     self._run(family, is_true, curves[first:last], offsets[first : last + 1] - offsets[first], own)
                 )
+
+    def _renumbered(self) -> tuple[list[Held], Array]:
+        """With codes that count only the labels in use, since one large id would make room for all below it."""
+        is_used = np.zeros(self._labels, bool)
+        for part in self._held:
+            is_used[part.scores.labels] = True
+        used = np.flatnonzero(is_used)
+        if 2 * len(used) > self._labels:
+            return self._held, np.arange(self._labels)
+        codes = np.cumsum(is_used, dtype=np.int32) - 1
+        scores = [replace(part.scores, codes=look_up(codes, part.scores.labels)) for part in self._held]
+        return [replace(part, scores=own) for part, own in zip(self._held, scores)], used
 
     def _hashes(self, family: Family, slices: Array, labels: Array) -> Array:
         nothing = np.zeros(len(slices), np.uint64)

@@ -7,7 +7,10 @@
     confusions   missed, predicted                                -> weight
     labels       label
     digest                                                        -> digest_high, digest_low
+    model_labels label
+    repeats      role, length, size                               -> rows
 
+The last two serve the checks, and are not saved.
 The first four also have the keys `by` (which --by) and `slice` where there are slices, and `bucket` where there
 are intervals. `curves` and `curve_points` come from the score shuffle, and cannot be merged.
 """
@@ -24,6 +27,7 @@ Statistics = dict[str, pl.DataFrame]
 BUCKETS = 64
 KEY_BUDGET = 40_000_000
 COUNTS = ("rows", "weight", "support", "tp", "fp", "found", "ideal", "digest_high", "digest_low")
+FOR_CHECKS = ("model_labels", "repeats")
 GROUP_KEYS = ("by", "slice", "bucket")
 
 

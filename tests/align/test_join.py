@@ -76,7 +76,7 @@ def test_tables_in_the_same_order_move_nothing(tiny_tasks, tmp_path, monkeypatch
     mlbatch.evaluate(write(tmp_path / "p", predictions, [30]), write(tmp_path / "t", labels, [50]), metric="chou")
     assert not spilt
     mlbatch.evaluate(predictions[::-1], labels[::-1], metric="chou")
-    assert set(spilt) == {"id/0", "value/live"}
+    assert not spilt
 
 
 def test_long_tables_spread_over_files(tiny_tasks, tmp_path):
@@ -112,7 +112,8 @@ def test_sampler_padding(tmp_path):
     assert "1 repeated id, such as 1." in cli("evaluate", folder, "--id", "id", code=4).stderr
     result = mlbatch.evaluate(folder, id="id", duplicates="first")
     assert (result.metrics["exact_match"], result.audit["duplicate_ids"]) == (2 / 3, 1)
-    assert "give --id id" in cli("evaluate", folder).stderr
+    assert "--id none" in cli("evaluate", folder, code=4).stderr
+    assert mlbatch.evaluate(folder, id="none").rows == 4
 
 
 def test_first_means_first_by_path_then_row(tiny_tasks, tmp_path):
@@ -163,8 +164,9 @@ def test_where_on_two_tables(tmp_path):
     refused(2, "from both tables", predictions, LABELS, where="model = 'a' OR k = 'x'")
     write(tmp_path / "day=1", pa.table(PREDICTIONS)[:2])
     write(tmp_path / "day=2", {"id": [3], "y_pred": [["a"]]})
-    refused(4, "--where left files of one table unread", tmp_path, LABELS, where="day = 1")
-    assert mlbatch.evaluate(tmp_path, LABELS, where="day = 1", missing_pred="skip").rows == 2
+    for policy in ("error", "empty", "skip"):
+        result = mlbatch.evaluate(tmp_path, LABELS, where="day = 1", missing_pred=policy)
+        assert (result.rows, result.audit["missing_pred"]) == (2, 0)
 
 
 def test_scratch_is_private_and_is_removed(tmp_path, monkeypatch):

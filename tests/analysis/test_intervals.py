@@ -34,7 +34,8 @@ def test_wilson_intervals_never_have_zero_width():
 
 def test_dependent_rows_widen_a_labels_interval():
     table = pa.table(synthetic(300)).take(np.repeat(range(300), 9))
-    alone, grouped = (mlbatch.evaluate(table, metric="chou", ci=True, ci_unit=unit).per_label for unit in (None, "id"))
+    ways = ({"id": "none"}, {"ci_unit": "id"})
+    alone, grouped = (mlbatch.evaluate(table, metric="chou", ci=True, **way).per_label for way in ways)
     ratios = (grouped["recall_upper"] - grouped["recall_lower"]) / (alone["recall_upper"] - alone["recall_lower"])
     assert ratios.min() > 2.3 and ratios.max() < 3.9
 

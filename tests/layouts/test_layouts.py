@@ -122,7 +122,7 @@ def test_wide_columns_match_by_name(tmp_path, expected):
         4, "column 'true_cat', row 3: found 'one'", columns | {"true_cat": ["0", "1", "one"] + ["0"] * 57}, **options
     )
     write(tmp_path / "z", columns | {"true_dog": [1] * 60, "true_id": range(60, 120)})
-    refused(4, "'true_dog', which other files lack", tmp_path, **options)
+    refused(4, "no column 'true_dog', which other files have", tmp_path, **options)
 
 
 def test_parallel_lists(expected):
@@ -152,7 +152,6 @@ def test_parallel_lists(expected):
         ([["a"], ["b"]], {}, "'y_pred' holds ids.*--vocabulary"),
         ([[1, 0, 0], [0, 1, 0], [0, 1]], {}, "row 3: found a vector of length 2"),
         ([[1, 0, 0], [0, 1, 0], [0, 2, 0]], {}, "row 3: found 2 where"),
-        (["a b", "2"], {}, "row 1: 'a b' may be one label or several.*--separator"),
         (["a,b", "c;d"], {}, "Say which.*--separator"),
         (["[1 2 ... 9]", "[2]"], {}, "row 1: the list was cut short"),
         (["[1, 2]", "[1,"], {}, "row 2: found '\\[1,'"),
@@ -187,7 +186,7 @@ def test_a_column_named_predictions_may_hold_scores():
 def test_a_later_file_cannot_change_what_a_column_means(tmp_path):
     write(tmp_path / "a", {"y_true": [[3, 4]] * 9, "y_pred": [[3]] * 9})
     write(tmp_path / "b", {"y_true": [[1, 0, 0, 0, 1]] * 2, "y_pred": [[3]] * 2})
-    refused(4, "b/part-0.parquet, column 'y_true'.*--truth-layout set", tmp_path)
+    refused(4, "'y_true' has some rows that look like multi-hot.*--truth-layout set", tmp_path)
     for name, kind in (("c/1", pa.float32()), ("c/2", pa.float64())):
         write(tmp_path / name, {"y_true": [[1]], "y_score": pa.array([[0.1, 0.7]], pa.list_(kind))})
     refused(4, "float64 scores where other files have float32", tmp_path / "c")
@@ -211,7 +210,9 @@ def test_what_the_sample_missed_is_read_as_if_it_had_not(tmp_path, usual, late, 
 
 def test_text_that_only_looks_special():
     cells = ["NA,null", "['it\\'s', \"a, b\"]"]
-    assert mlbatch.evaluate({"y_true": cells[:1], "y_pred": cells[1:]}).per_label["label"].to_list() == [
+    assert mlbatch.evaluate({"y_true": cells[:1], "y_pred": cells[1:]}, accept="syntax").per_label[
+        "label"
+    ].to_list() == [
         "NA",
         "a, b",
         "it's",
@@ -252,8 +253,8 @@ def test_numeric_names_match_by_name():
 
 
 def test_lookalike_labels_are_named():
-    result = mlbatch.evaluate({"y_true": [["Cat", "é"]], "y_pred": [["cat ", "e\u0301"]]})
-    assert result.audit["lookalike_labels"] == [["Cat", "cat "], ["e\u0301", "é"]]
+    result = mlbatch.evaluate({"y_true": [["Cat", "é"]], "y_pred": [["cat ", "e\u0301"]]}, accept="lookalike")
+    assert (result.audit["lookalike_labels"], result.audit["accepted"]) == ([["Cat", "cat "]], ["lookalike"])
     assert any("look alike" in note for note in result.notes)
 
 

@@ -82,7 +82,7 @@ def test_every_metric_equals_the_oracle(tiny_tasks, rows, zero_division, both_em
             zero_division,
             both_empty,
             GAINS,
-            entry is not result,
+            None if declared or entry is result else {x for row in kept for part in rows[row][:3] for x in part},
         )
         assert entry["rows"] == len(kept)
         assert_equal_to_oracle(entry["metrics"], data)

@@ -11,7 +11,8 @@ from mlbatch.decode.faults import BadCell
 from mlbatch.metrics.catalog import find_metric
 from mlbatch.sources.formats.parquet import ParquetFormat
 from mlbatch.sources.listing import list_files
-from mlbatch.sources.table import Partition, Wanted, read_chunks
+from mlbatch.sources.projection import Projection
+from mlbatch.sources.table import Partition, read_chunks
 from tests.support import cli_json
 
 WIDE = ("--truth", "*", "--by-position")
@@ -104,7 +105,7 @@ def test_every_list_column_of_parquet_testing_comes_out_as_pyarrow_reads_it(real
     for file in list_files(str(real_data / "parquet-testing/*.parquet")).files:
         table = pq.read_table(file.name)
         for name in (field.name for field in table.schema if "list<" in str(field.type) or "map<" in str(field.type)):
-            chunks = list(read_chunks(ParquetFormat(), Partition(file), Wanted((name,), coded=frozenset([name]))))
+            chunks = list(read_chunks(ParquetFormat(), Partition(file), Projection((name,), coded=frozenset([name]))))
             assert [row for chunk in chunks for row in chunk.column(name).to_pylist()] == table[name].to_pylist()
             if str(table[name].type).count("<") == 1 and "list<" in str(table[name].type):
                 try:

@@ -38,10 +38,10 @@ def test_new_changed_and_removed_files(tmp_path, rerun, options):
 
 
 def test_a_change_that_keeps_size_and_time_is_seen(tmp_path, rerun):
-    file = write(tmp_path / "data/z", sets_of(("a", "a"))) / "part-0.parquet"
+    file = write(tmp_path / "data/z", sets_of(("a", "a")) | {"id": [99]}) / "part-0.parquet"
     rerun()
     before = file.stat()
-    write(tmp_path / "data/z", sets_of(("a", "b")))
+    write(tmp_path / "data/z", sets_of(("a", "b")) | {"id": [99]})
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert file.stat().st_size == before.st_size and rerun() == (1, 3)
 

@@ -95,7 +95,7 @@ def test_damaged_and_later_runs_are_refused(tmp_path):
     mlbatch.evaluate(TABLE, metric="chou", output=tmp_path)
     next(tmp_path.glob("statistics/overlaps*")).write_bytes(b"x")
     assert "checksum" in cli("report", tmp_path, code=4).stderr
-    (tmp_path / "statistics/mlbatch-run.json").write_text('{"format_version": 2}')
+    (tmp_path / "statistics/mlbatch-run.json").write_text('{"format_version": 99}')
     assert "later mlbatch" in cli("report", tmp_path, code=4).stderr
 
 

@@ -67,9 +67,9 @@ def test_only_the_needed_columns_are_read(tmp_path, monkeypatch):
         ParquetFormat, "read", lambda self, part, wanted: read.append(wanted.names) or original(self, part, wanted)
     )
     assert "ranks" not in mlbatch.evaluate(folder, metric="f1_macro").run.statistics
-    assert set(read[-1]) == {"y_true", "y_pred"}
+    assert set(read[-1]) == {"id", "y_true", "y_pred"}
     assert "curves" not in mlbatch.evaluate(folder, metric="map").run.statistics
-    assert set(read[-1]) == {"y_true", "y_score"}
+    assert set(read[-1]) == {"id", "y_true", "y_score"}
 
 
 @pytest.mark.parametrize("shape", ["sorted", "one tie", "one label"])

@@ -19,6 +19,7 @@ import pytest
 import mlbatch
 from mlbatch.engine.threads import ThreadEngine
 from mlbatch.sources.formats.parquet import ParquetFormat
+from mlbatch.sources.listing import list_files
 from tests.engine.test_faults import wait_until
 from tests.support import cli, local_cluster, only, refused, sets_of, stable, synthetic
 
@@ -114,7 +115,7 @@ def test_more_than_a_page_of_keys_with_folder_markers(bucket):
     bucket.put("run10/other.parquet", sets_of(("z", "z")))
     result = mlbatch.evaluate(bucket / "run1", where="day >= 50 OR day = 0", by="day")
     assert (result.slices["day", "rows"].rows(), result.metrics["exact_match"]) == ([(0, 20), (50, 20), (51, 20)], 0.5)
-    assert len(mlbatch.pipeline.plan.plan_job([bucket / "run1/"], mlbatch.settings.Settings()).tables[0].files) == 1040
+    assert len(list_files(bucket / "run1/").files) == 1040
     assert mlbatch.evaluate(bucket / "run1/day=5?/*1.parquet").rows == 4
 
 

@@ -2,32 +2,39 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import pyarrow as pa
 
-from mlbatch.sources.formats.parquet import describe_schema
+from mlbatch.errors import DataError
+from mlbatch.sources.formats.parquet import check_label_names, describe_schema
 from mlbatch.sources.formats.streams import is_gzipped, open_bytes
-from mlbatch.sources.table import Description, File, Format, Partition, Wanted
+from mlbatch.sources.projection import Projection
+from mlbatch.sources.table import Description, File, Format, Partition
 
 _MAGIC = b"ARROW1\0\0"
 
 
+@dataclass(frozen=True)
 class ArrowFormat(Format):
+    label_names: dict[str, list[str]] | None = None  # What the ids of every file must stand for.
+
     def describe(self, file: File) -> Description:
         with _open(file) as (schema, _):
             return describe_schema(schema)
 
-    def read(self, partition: Partition, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+    def read(self, partition: Partition, projection: Projection) -> Iterator[pa.RecordBatch]:
         with _open(partition.file) as (schema, batches):
-            names = wanted.find(schema, partition.file)
+            found = projection.find(schema, partition.file.name)
+            check_label_names(self.label_names, schema, found, partition.file)
             for whole in batches:
-                batch = whole.select(names)
-                batch.validate(full=True)  # The kernels trust offsets and dictionary indices.
-                yield from sliced(batch, wanted)
+                batch = projection.select(whole, found)
+                batch.validate()  # A buffer may be shorter than the file says.
+                yield from sliced(batch, projection)
 
 
-def sliced(batch: pa.RecordBatch, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-    rows = wanted.rows_for(batch.nbytes / 4 / max(batch.num_rows, 1))
+def sliced(batch: pa.RecordBatch, projection: Projection) -> Iterator[pa.RecordBatch]:
+    rows = projection.rows_for(batch.nbytes / 4 / max(batch.num_rows, 1))
     return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
 
 
@@ -44,4 +51,10 @@ def _open(file: File) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
         with open_bytes(file) as source:
             source.read(len(_MAGIC) * has_footer)  # After its magic bytes, a file is a stream.
             stream = pa.ipc.open_stream(source, options=options)
-            yield stream.schema, iter(stream)
+            yield stream.schema, iter(stream) if has_footer else _to_the_end(stream, source, file)
+
+
+def _to_the_end(stream: pa.RecordBatchReader, source: pa.NativeFile, file: File) -> Iterator[pa.RecordBatch]:
+    yield from stream
+    if source.read(1):
+        raise DataError(f"{file.name} goes on after its stream ends. Write each stream to its own file, in one folder.")

@@ -1,9 +1,8 @@
-"""CSV and TSV. Every cell is read as text; what it means is for the layouts to say."""
+"""CSV and TSV. Every cell is read as text; what it means is for `infer` to say."""
 
-import re
+import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,18 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from mlbatch.arrays import text_array, to_arrow, to_numpy
-from mlbatch.errors import DataError
-from mlbatch.sources.formats.header import Header, find_header
-from mlbatch.sources.formats.streams import open_bytes, open_text
-from mlbatch.sources.table import Description, File, Format, Partition, Wanted, is_index
+from mlbatch.errors import DataError, listed, quoted
+from mlbatch.settings import Quote
+from mlbatch.sources.formats.header import BOM, Header, HeaderFinder
+from mlbatch.sources.formats.quoting import QUOTING_ADVICE, Block, RowCutter
+from mlbatch.sources.formats.streams import open_as_utf8
+from mlbatch.sources.projection import Projection, is_index
+from mlbatch.sources.table import Description, File, Format, Partition
 
 
 @dataclass(frozen=True)
 class DelimitedFormat(Format):
-    delimiter: str
-    given_names: tuple[str, ...]
-    usual_names: tuple[str, ...]
+    finder: HeaderFinder
     encoding: str
     is_text = True
 
@@ -32,63 +32,71 @@ class DelimitedFormat(Format):
         return Description(_schema(header), notes=notes)
 
     def _header(self, file: File) -> Header:
-        with open_text(file, self.encoding) as text:
-            return find_header(text, file.name, self.delimiter, self.given_names, self.usual_names)
+        with open_as_utf8(file, self.encoding) as source:
+            return self.finder.find(io.TextIOWrapper(source, "utf-8", newline=""), file.name)
 
-    def read(self, partition: Partition, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        header = self._header(partition.file)
+    def read(self, partition: Partition, projection: Projection) -> Iterator[pa.RecordBatch]:
+        file, header = partition.file, self._header(partition.file)
         if not header.names:
             return
-        names = wanted.find(_schema(header), partition.file)
-        if not header.has_rows:
-            return
-        places = {name: place for place, name in enumerate(header.names)}
-        cells = {spelling for name, spelling in zip(wanted.names, names) if name in wanted.cells}
+        spellings = projection.find(_schema(header), file.name)
+        places = {name: header.names.index(spelling) for name, spelling in spellings.items()}
+        label_places = [place for name, place in places.items() if name in projection.cells]
         # A row of empty cells is a spreadsheet's blank line, unless all the file holds is label sets.
-        empty_rows_count = len(places) == 1 or all(name in cells or is_index(name) for name in places)
-        for whole in self._batches(partition.file, header):
-            batch = _without_rows_like(whole, header.cells) if header.cells else whole
-            batch = batch if empty_rows_count else _without_rows_like(batch, [""] * len(header.names))
-            _refuse_totals(batch, [places[name] for name in cells], partition.file)
-            columns = zip(wanted.names, (batch.column(places[name]) for name in names))
-            arrays = [
-                part if name in wanted.numbers or name in wanted.cells else _trimmed(part) for name, part in columns
-            ]
-            yield pa.RecordBatch.from_arrays(arrays, names)
+        empty_rows_count = len(header.names) == 1 or all(
+            place in label_places or is_index(name) for place, name in enumerate(header.names)
+        )
+        untrimmed = projection.cells | projection.numbers
+        for whole in self._batches(file, header):
+            batch = _without_repeated_headers(whole, header, file)
+            batch = batch if empty_rows_count else _without_empty_rows(batch)
+            _refuse_totals(batch, label_places, file)
+            columns = {name: batch.column(place) for name, place in places.items()}
+            columns = {name: column if name in untrimmed else _trimmed(column) for name, column in columns.items()}
+            yield projection.batch_of(columns, batch.num_rows)
 
     def _batches(self, file: File, header: Header) -> Iterator[pa.RecordBatch]:
-        """Skipping a line of spaces takes a callback, and PyArrow can abort at exit if it still holds one.
+        cutter = RowCutter(file.name, header.delimiter, len(header.names), self.finder.quote)
+        with open_as_utf8(file, self.encoding) as source:
+            source.read(header.size)
+            for block in cutter.blocks(source, max(1 << 21, min(1024 * header.longest_line, 1 << 22))):
+                try:
+                    table = self._parsed(block, header, None)
+                except pa.ArrowInvalid:
+                    table = self._parsed_with_care(block, header, file)
+                yield from table.to_batches()
 
-        So the callback is given only to a file that turns out to need it.
-        """
-        blanks, done = " \t\x1a" + header.delimiter, 0
-        try:
-            with open_bytes(file) as source:
-                for batch in self._reader(source, header, None):
-                    done += 1
-                    yield batch
-        except pa.ArrowInvalid as error:
-            if not re.search(rf"columns, got \d+: [{re.escape(blanks)}]*$", str(error)):
-                raise
-            with open_bytes(file) as source:
-                reader = self._reader(source, header, lambda row: "error" if row.text.strip(blanks) else "skip")
-                yield from islice(reader, done, None)
+    def _parsed_with_care(self, block: Block, header: Header, file: File) -> pa.Table:
+        """Passes over lines of spaces, and names any other row of the wrong length."""
+        odd_rows: list[Any] = []
 
-    def _reader(self, source: pa.NativeFile, header: Header, on_odd_row: Callable[[Any], str] | None) -> Any:
+        def on_odd_row(row: Any) -> str:
+            if row.text.strip(" \t\x1a" + header.delimiter) and not odd_rows:
+                odd_rows.append(row)
+            return "skip"
+
+        bytes(block.data).decode()  # PyArrow can hand over only rows that are UTF-8.
+        table = self._parsed(block, header, on_odd_row)
+        for row in odd_rows:
+            advice = f"{QUOTING_ADVICE}. Else quote" if '"' in row.text else "Give each row all its cells, and quote"
+            raise DataError(
+                f"{file.name}: Expected {row.expected_columns} columns, got {row.actual_columns}, in the row "
+                f"{quoted(row.text)}. {advice} each cell that holds a {header.delimiter!r}."
+            )
+        return table
+
+    def _parsed(self, block: Block, header: Header, on_odd_row: Callable[[Any], str] | None) -> pa.Table:
         names = [str(place) for place in range(len(header.names))]
         alone = len(names) == 1  # A blank line may then be an empty set or nothing, so it is read as a null.
-        return csv.open_csv(
-            source,
-            csv.ReadOptions(
-                use_threads=False,
-                block_size=max(1 << 21, min(1024 * header.longest_line, 1 << 22), 4 * header.longest_line),
-                skip_rows=header.lines,
-                column_names=names,
-                encoding=self.encoding,
-            ),
+        quote = self.finder.quote
+        return csv.read_csv(
+            pa.BufferReader(block.data),
+            csv.ReadOptions(use_threads=False, block_size=len(block.data) + 1, column_names=names),
             csv.ParseOptions(
                 delimiter=header.delimiter,
-                newlines_in_values=True,
+                quote_char=False if quote is Quote.NONE else '"',
+                escape_char="\\" if quote is Quote.BACKSLASH else False,
+                newlines_in_values=block.has_quoted_lines or quote is Quote.BACKSLASH,
                 ignore_empty_lines=not alone,
                 invalid_row_handler=on_odd_row,
             ),
@@ -101,27 +109,57 @@ class DelimitedFormat(Format):
         )
 
 
-def _refuse_totals(batch: pa.RecordBatch, label_columns: list[int], file: File) -> None:
-    """A spreadsheet's last row of sums would pass for a row with no labels."""
-    if batch.num_rows and label_columns and not any(batch.column(place)[-1].as_py() for place in label_columns):
-        first = batch.column(0)[-1].as_py() or ""
-        if first.strip(" :").lower() in ("total", "totals", "grand total", "sum"):
-            raise DataError(f"{file.name} has a row of totals, starting with {first!r}. Remove it.")
-
-
 def _schema(header: Header) -> pa.Schema:
     return pa.schema((name, pa.string()) for name in header.names)
 
 
-def _without_rows_like(batch: pa.RecordBatch, cells: list[str]) -> pa.RecordBatch:
-    """Drops blank rows, and the repeated headers of files that were joined end to end."""
-    alike = np.ones(batch.num_rows, bool)
-    for place, cell in enumerate(cells):
-        column = batch.column(place)
-        alike &= to_numpy(pc.equal(column, text_array([cell]).cast(pa.string())[0]))
-        if not alike.any() or len(cells) == 1:
+def _without_repeated_headers(batch: pa.RecordBatch, header: Header, file: File) -> pa.RecordBatch:
+    """Files that were joined end to end bring their headers, and their byte-order marks."""
+    names = [_bare(cell) for cell in header.cells]
+    cased = {spell(cell) for cell in header.cells for spell in (str, str.strip, str.lower, str.upper, str.title)}
+    spellings = [form.format(name) for name in cased for form in ("{}", BOM + "{}", BOM + '"{}"')]
+    could_be = np.ones(batch.num_rows, bool)
+    for column in batch.columns[:4]:
+        could_be &= to_numpy(pc.is_in(column, text_array(spellings)))
+        if not could_be.any():
             return batch
-    return batch.filter(to_arrow(~alike))
+    suspects = np.flatnonzero(could_be)
+    rows = zip(*(column.to_pylist() for column in batch.take(to_arrow(suspects)).columns))
+    kept = np.ones(batch.num_rows, bool)
+    for number, row in zip(suspects, rows):
+        cells = [_bare(cell or "") for cell in row]
+        if cells == names and (len(names) > 1 or row[0].startswith(BOM)):
+            kept[number] = False
+        elif sorted(cells) == sorted(names) and not all(name.isdigit() for name in names):
+            raise DataError(
+                f"{file.name} has the row {listed(row)}, which looks like the header of another file. "
+                "Keep the files apart, in one folder; or, if it is data, rename the columns."
+            )
+    return batch.filter(to_arrow(kept))
+
+
+def _bare(cell: str) -> str:
+    return cell.strip(BOM + ' "').casefold()
+
+
+def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    empty = np.ones(batch.num_rows, bool)
+    for column in batch.columns:
+        empty &= to_numpy(pc.binary_length(column)) == 0
+        if not empty.any():
+            return batch
+    return batch.filter(to_arrow(~empty))
+
+
+def _refuse_totals(batch: pa.RecordBatch, label_columns: list[int], file: File) -> None:
+    """A spreadsheet's row of sums would pass for a row with no labels."""
+    if not label_columns or 0 in label_columns:
+        return
+    unlabelled = np.logical_and.reduce([to_numpy(pc.binary_length(batch.column(at))) == 0 for at in label_columns])
+    firsts = pc.utf8_lower(pc.utf8_trim(batch.column(0).filter(to_arrow(unlabelled)), " :"))
+    totals = firsts.filter(pc.is_in(firsts, text_array(["total", "totals", "grand total", "sum"])))
+    if len(totals):
+        raise DataError(f"{file.name} has a row of totals, starting with {totals[0].as_py()!r}. Remove it.")
 
 
 def _trimmed(column: pa.Array) -> pa.Array:

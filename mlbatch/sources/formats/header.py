@@ -7,9 +7,13 @@ from collections import Counter
 from dataclasses import dataclass
 
 from mlbatch.errors import DataError, listed
+from mlbatch.settings import Quote
+from mlbatch.sources.projection import matches
 
+BOM = "\ufeff"
 _LINES = 40
 _LONGEST_LINE = 1 << 24
+_NO_DELIMITER = "\x1f"  # In a single column, commas stand between labels.
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -17,71 +21,131 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 class Header:
     delimiter: str
     names: list[str]
-    cells: list[str]  # As the header line has them; empty where there is none.
-    lines: int  # Before the first row.
-    title: str
-    has_rows: bool
-    longest_line: int
+    cells: list[str]  # As a header line has them, or would.
+    size: int = 0  # In bytes of UTF-8, up to the first row.
+    title: str = ""
+    longest_line: int = 0
 
 
-def find_header(
-    text: io.TextIOWrapper, file: str, delimiter: str, given: tuple[str, ...], usual: tuple[str, ...]
-) -> Header:
-    lines = [line for _ in range(_LINES) if (line := text.readline(_LONGEST_LINE))]
-    if any("\0" in line for line in lines):
-        raise UnicodeError("it holds zero bytes")
-    if not "".join(lines).strip():
-        return Header(delimiter, list(given), [], 0, "", False, 0)
-    known = {name.casefold() for name in (*usual, *given)}
-    # Only the header's own cells matter here, and the csv module refuses very long ones.
-    clipped = [re.sub(r'[^,;\t|"\n]{1000,}', "x", line) for line in lines]
-    readings = {mark: _rows(clipped, mark) for mark in dict.fromkeys(delimiter + ",;\t|")}
-
-    def familiar(cells: list[str]) -> int:
-        return len(known.intersection(cell.strip().casefold() for cell in cells))
-
-    def fit(mark: str) -> tuple[int, bool, int]:
-        rows = [cells for _, _, cells in readings[mark]]
-        width = len(given) or _usual_width(rows)
-        agreeing = sum(len(cells) == width for cells in rows)
-        return max(map(familiar, rows), default=0), width > 1 and agreeing > 0, agreeing
-
-    delimiter = max(readings, key=fit)
-    rows = readings[delimiter] or [(0, 1, [""])]
-    first, after, cells = max(rows, key=lambda row: familiar(row[2]))
-    if given and not (familiar(cells) and 2 * familiar(cells) >= len(given)):
-        first, after, cells = 0, 0, []
-    elif not familiar(cells):
-        width = _usual_width([cells for _, _, cells in rows])
-        first, after, cells = next((row for row in rows if _could_be_header(row[2], width)), rows[0])
-        _refuse_numbers(cells, file)
-    names = list(given) or [cell.strip() or f"Unnamed: {place}" for place, cell in enumerate(cells)]
-    delimiter = delimiter if len(names) > 1 else "\x1f"  # In a single column, commas stand between labels.
-    title = " ".join(line.strip(" \n\t,;") for line in lines[:first]).strip()[:60]
-    has_rows = len(lines) == _LINES or bool("".join(lines[after:]).strip())
-    return Header(delimiter, names, cells, after, title, has_rows, max(map(len, lines)))
+@dataclass(frozen=True)
+class _Row:
+    first_line: int
+    next_line: int
+    cells: list[str]
 
 
-def _rows(lines: list[str], delimiter: str) -> list[tuple[int, int, list[str]]]:
-    """(first line, line after, cells) of each row that is not blank."""
-    reader = csv.reader(lines, delimiter=delimiter)
-    rows, first = [], 0
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                rows.append((first, reader.line_num, cells))
-            first = reader.line_num
-    except csv.Error:
-        pass  # A cell past the module's limit: the rows above it are enough to go by.
-    return rows
+@dataclass(frozen=True)
+class HeaderFinder:
+    delimiter: str  # The one that the file's ending suggests.
+    given_names: tuple[str, ...]
+    usual_names: tuple[str, ...]  # Names and patterns that a header is likely to hold.
+    quote: Quote | None
+
+    def find(self, text: io.TextIOWrapper, file: str) -> Header:
+        raw = [line for _ in range(_LINES) if (line := text.readline(_LONGEST_LINE))]
+        if any("\0" in line for line in raw):
+            raise UnicodeError("it holds zero bytes")
+        lines = [line.removeprefix(BOM) for line in raw]
+        # Only the header's own cells matter here, and the csv module refuses very long ones.
+        clipped = [re.sub(r'[^,;\t|"\r\n]{1000,}', "x", line) for line in lines]
+        readings = {mark: self._rows(clipped, mark) for mark in dict.fromkeys(self.delimiter + ",;\t|")}
+        delimiter = max(readings, key=lambda mark: self._fit(readings[mark]))
+        rows = readings[delimiter]
+        if not rows and len(raw) == _LINES and not self.given_names:
+            raise DataError(f"{file} has no header in its first {_LINES} lines. Remove what stands above the header.")
+        if not rows and not self.given_names:
+            return Header(delimiter, [], [])
+        row = self._given_header(rows, file) if self.given_names else self._own_header(rows, file)
+        names = list(self.given_names) or [cell.strip() or f"Unnamed: {at}" for at, cell in enumerate(row.cells)]
+        return Header(
+            delimiter=delimiter if len(names) > 1 else _NO_DELIMITER,
+            names=names,
+            cells=row.cells,
+            size=len("".join(raw[: row.next_line]).encode()),
+            title=" ".join(line.strip(" \r\n\t,;") for line in lines[: row.first_line]).strip()[:60],
+            longest_line=max(map(len, lines), default=0),
+        )
+
+    def _rows(self, lines: list[str], delimiter: str) -> list[_Row]:
+        """The rows that are not blank."""
+        reader = csv.reader(
+            lines,
+            delimiter=delimiter,
+            quoting=csv.QUOTE_NONE if self.quote is Quote.NONE else csv.QUOTE_MINIMAL,
+            escapechar="\\" if self.quote is Quote.BACKSLASH else None,
+        )
+        rows, first = [], 0
+        try:
+            for cells in reader:
+                if any(cell.strip() for cell in cells):
+                    rows.append(_Row(first, reader.line_num, cells))
+                first = reader.line_num
+        except csv.Error:
+            pass  # A cell past the module's limit: the rows above it are enough to go by.
+        return rows
+
+    def _familiar(self, row: _Row) -> int:
+        """How many of the cells are names that the run looks for."""
+        names = (*self.usual_names, *self.given_names)
+        words = {_folded(name) for name in names}
+        patterns = [name for name in names if "*" in name.strip("*") or (name.count("*") == 1 and len(name) > 1)]
+        cells = {_folded(cell) for cell in row.cells}
+        return sum(cell in words or any(matches(cell, pattern) for pattern in patterns) for cell in cells)
+
+    def _fit(self, rows: list[_Row]) -> tuple[int, bool, int]:
+        """How well one delimiter's rows make a table. Words count only in the header, not in the data."""
+        width = len(self.given_names) or _usual_width(rows)
+        agreeing = sum(len(row.cells) == width for row in rows)
+        familiar = self._familiar(self._likeliest_header(rows)) if rows and not self.given_names else 0
+        return familiar, width > 1 and agreeing > 0, agreeing
+
+    def _given_header(self, rows: list[_Row], file: str) -> _Row:
+        """Where the user names the columns, every line is a row, unless it spells just those names."""
+        no_header = _Row(0, 0, list(self.given_names))
+        if not rows:
+            return no_header
+        first = rows[0]
+        if list(map(_folded, first.cells)) == list(map(_folded, self.given_names)):
+            return first
+        if self._familiar(first) == len(self.given_names) == len(first.cells) > 1:
+            raise DataError(
+                f"{file} starts with {listed(first.cells)}, which looks like a header. If it is one, leave out "
+                "--pred-columns and --truth-columns. If it is a row, add a header line with the names that you gave."
+            )
+        return no_header
+
+    def _own_header(self, rows: list[_Row], file: str) -> _Row:
+        header = self._likeliest_header(rows)
+        if not self._familiar(header):
+            _refuse_numbers(header.cells, file)
+        return header
+
+    def _likeliest_header(self, rows: list[_Row]) -> _Row:
+        """The first row that has a familiar name, if all that stands above it is plainly a title."""
+        width = _usual_width(rows)
+        for row, following in zip(rows, [*rows[1:], None]):
+            is_full = _is_full(row.cells, width)
+            if self._familiar(row) > (0 if is_full else 1):
+                return row
+            is_set_apart = row.cells[0].startswith(("#", "sep=")) or (
+                following and following.first_line > row.next_line
+            )
+            if is_full and not is_set_apart:
+                break
+        full = (row for row in rows if _is_full(row.cells, width))
+        return next(full, rows[0])
 
 
-def _usual_width(rows: list[list[str]]) -> int:
-    widths = Counter(map(len, rows))
+def _folded(name: str) -> str:
+    return name.strip().casefold().replace(" ", "_")
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    widths = Counter(len(row.cells) for row in rows)
     return max(widths, key=lambda width: (widths[width], width), default=1)
 
 
-def _could_be_header(cells: list[str], width: int) -> bool:
+def _is_full(cells: list[str], width: int) -> bool:
     filled = [bool(cell.strip()) for cell in cells]
     return len(cells) == width and 2 * sum(filled) >= width and (width == 1 or any(filled[1:]))
 

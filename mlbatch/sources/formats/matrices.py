@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from tokenize import TokenError
 
 import numpy as np
 import pyarrow as pa
@@ -11,27 +11,27 @@ from numpy.lib import format as npy
 from mlbatch.arrays import Array, to_arrow
 from mlbatch.errors import DataError
 from mlbatch.sources.formats.streams import is_gzipped, open_bytes
-from mlbatch.sources.table import CHUNK_CELLS, Description, File, Format, Partition, Wanted
+from mlbatch.sources.projection import CHUNK_CELLS, Projection
+from mlbatch.sources.table import Description, File, Format, Partition
 
 
 def check_matrix(shape: tuple[int, ...], kind: np.dtype, name: str) -> None:
     if kind.kind not in "biuf" or kind.itemsize > 8:
         raise DataError(f"{name} holds {kind} values, not plain numbers. Python objects are never unpickled.")
-    if len(shape) != 2 or not shape[1]:
+    if len(shape) != 2 or shape[0] < 0 or not 0 < shape[1] < 2**31:
         raise DataError(f"{name} has the shape {shape}; expected rows by labels. One label is reshape(-1, 1).")
 
 
-def describe_matrix(head: Array, is_truth: bool, wants_scores: bool) -> Description:
-    """Floats are scores, unless they are all 0 or 1 and nothing asks for a threshold."""
-    step = 1 + CHUNK_CELLS // head.shape[1]
-    parts = (head[start : start + step] for start in range(0, len(head) if head.dtype.kind == "f" else 1, step))
-    binary = all(((part == 0) | (part == 1)).all() for part in parts)
-    is_scores = not is_truth and (wants_scores or (head.dtype.kind == "f" and not binary))
-    role = "truth" if is_truth else "score" if is_scores else "pred"
-    implied: dict[str, Any] = {role: (role,), "by_position": True}
-    if not is_scores and (binary or head.dtype.kind == "f"):
-        implied[f"{role}_layout"] = "multihot"
-    return Description(pa.schema({role: matrix_column(head[:0]).type}), implied)
+def describe_matrix(kind: np.dtype, width: int, is_truth: bool, wants_scores: bool) -> Description:
+    role = role_of(is_truth, wants_scores)
+    schema = pa.schema({role: matrix_column(np.empty((0, width), kind)).type})
+    return Description(schema, {role: (role,), "by_position": True}, is_matrix=True)
+
+
+def role_of(is_truth: bool, is_scores: bool) -> str:
+    if is_truth:
+        return "truth"
+    return "score" if is_scores else "pred"
 
 
 def matrix_column(matrix: Array) -> pa.Array:
@@ -47,8 +47,9 @@ class NpyFormat(Format):
     wants_scores: bool
 
     def describe(self, file: File) -> Description:
-        head = next(self._matrices(Partition(file), CHUNK_CELLS), np.zeros((0, 1)))
-        return describe_matrix(head, self.is_truth, self.wants_scores)
+        with open_bytes(file) as source:
+            (_, width), _, kind = _read_header(source, file)
+        return describe_matrix(kind, width, self.is_truth, self.wants_scores)
 
     def blocks(self, file: File) -> list[int] | None:
         if is_gzipped(file):
@@ -58,9 +59,9 @@ class NpyFormat(Format):
         step = max(1, CHUNK_CELLS // width)
         return [min(step, rows - start) for start in range(0, rows, step)]
 
-    def read(self, partition: Partition, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+    def read(self, partition: Partition, projection: Projection) -> Iterator[pa.RecordBatch]:
         for matrix in self._matrices(partition, CHUNK_CELLS):
-            yield pa.RecordBatch.from_arrays([matrix_column(matrix)], wanted.names)
+            yield pa.RecordBatch.from_arrays([matrix_column(matrix)], projection.names)
 
     def _matrices(self, partition: Partition, cells: int) -> Iterator[Array]:
         file = partition.file
@@ -69,6 +70,8 @@ class NpyFormat(Format):
             if by_column and is_gzipped(file):
                 raise DataError(f"{file.name} is stored column by column, which cannot be streamed. Unzip it.")
             origin = 0 if is_gzipped(file) else source.tell()
+            if not is_gzipped(file):
+                _check_size(file, spare_bytes=file.size - origin - rows * width * kind.itemsize)
 
             def numbers(first: int, count: int) -> Array:
                 if not is_gzipped(file):
@@ -86,13 +89,25 @@ class NpyFormat(Format):
                     yield np.stack([numbers(column * rows + start, count) for column in range(width)]).T
                 else:
                     yield numbers(start * width, count * width).reshape(count, width)
+            if is_gzipped(file):
+                _check_size(file, spare_bytes=len(source.read(1)))
+
+
+def _check_size(file: File, spare_bytes: int) -> None:
+    if spare_bytes < 0:
+        raise OSError("it ends before its last row")
+    if spare_bytes > 0:
+        raise DataError(
+            f"{file.name} goes on after its first array, as when np.save is called twice on one open file. "
+            "Save each array to its own file, in one folder."
+        )
 
 
 def _read_header(source: pa.NativeFile, file: File) -> tuple[tuple[int, ...], bool, np.dtype]:
     try:
         major, _ = npy.read_magic(source)
         shape, by_column, kind = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(source)
-    except ValueError as error:
-        raise OSError(str(error)) from None
+    except (ValueError, SyntaxError, TokenError, TypeError, IndexError, RecursionError) as error:
+        raise OSError(f"its header is not NumPy's ({error})") from None
     check_matrix(shape, kind, file.name)
     return shape, by_column, kind

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import to_arrow
-from mlbatch.errors import DataError, UsageError
+from mlbatch.arrays import Array, to_arrow
+from mlbatch.errors import DataError, NoRowsError, UsageError
 from mlbatch.settings import Settings
 from mlbatch.sources.formats.arrow import sliced
-from mlbatch.sources.formats.matrices import check_matrix, describe_matrix, matrix_column
+from mlbatch.sources.formats.matrices import check_matrix, describe_matrix, matrix_column, role_of
 from mlbatch.sources.formats.parquet import describe_schema
-from mlbatch.sources.table import Description, File, Format, Partition, Table, Wanted
+from mlbatch.sources.projection import Projection
+from mlbatch.sources.table import Description, File, Format, Partition, Table
 
 _PIECE_BYTES = 1 << 23
 
@@ -30,24 +31,19 @@ class _Piece:
 
 @dataclass(frozen=True)
 class MemoryFormat(Format):
-    description: Description = field(repr=False)
-
-    def describe(self, file: File) -> Description:
-        return self.description
-
     def blocks(self, file: File) -> list[int] | None:
         if not isinstance(file.data, _Piece):
             return None
         return [file.data.batch.num_rows]
 
-    def read(self, partition: Partition, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+    def read(self, partition: Partition, projection: Projection) -> Iterator[pa.RecordBatch]:
         data = partition.file.data
         if isinstance(data, _Piece):
             batches = [data.batch[partition.start : partition.stop]]
         else:
             batches = _from_pandas(data.compute(scheduler=_scheduler_for(data))).to_batches()
         for batch in batches:
-            yield from sliced(batch.select(wanted.find(batch.schema, partition.file)), wanted)
+            yield from sliced(projection.select(batch, projection.find(batch.schema, partition.file.name)), projection)
 
 
 def table_in_memory(source: Any, is_truth: bool, settings: Settings) -> Table:
@@ -56,22 +52,19 @@ def table_in_memory(source: Any, is_truth: bool, settings: Settings) -> Table:
         parts = source.to_delayed()
         files = [File(f"{name} (partition {index})", _PIECE_BYTES, data=part) for index, part in enumerate(parts)]
         first = _from_pandas(parts[0].compute(scheduler=_scheduler_for(parts[0])))
-        return Table(name, MemoryFormat(Description(first.schema)), tuple(files))
+        return Table(name, MemoryFormat(), Description(first.schema), tuple(files))
     try:
         table, description = _convert(source, name, is_truth, bool(settings.score) or settings.sets_threshold)
-    except (pa.ArrowException, OverflowError) as error:
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise DataError(f"Cannot read {name}: {error}. Each row must hold labels of one type.") from None
+    if not table.num_rows:
+        raise NoRowsError(f"{name} has no rows.")
     rows = max(1, _PIECE_BYTES * table.num_rows // max(table.nbytes, 1))
     files, first_row = [], 0
     for batch in table.to_batches(rows):
         files.append(File(name, batch.nbytes, data=_Piece(batch), first_row=first_row))
         first_row += batch.num_rows
-    nothing = File(
-        name,
-        0,
-        data=_Piece(pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in table.schema], table.column_names)),
-    )
-    return Table(name, MemoryFormat(description), tuple(files or [nothing]))
+    return Table(name, MemoryFormat(), description, tuple(files))
 
 
 def _scheduler_for(part: Any) -> str | None:
@@ -91,20 +84,46 @@ def _convert(source: Any, name: str, is_truth: bool, wants_scores: bool) -> tupl
         return table, describe_schema(table.schema)
     if hasattr(source, "tocsr"):
         return _from_sparse(source, name, is_truth, wants_scores)
+    if _is_one_matrix_for_each_label(source):
+        source = _positive_classes(source, name)
     if getattr(source, "ndim", 1) != 1 or getattr(getattr(source, "dtype", None), "kind", "O") in "biuf":
         if np.any(getattr(source, "mask", False)):
             raise DataError(f"{name} has masked cells. Fill them in, or leave their rows out.")
-        matrix = np.asarray(source)
+        matrix = _as_numpy(source)
         check_matrix(matrix.shape, matrix.dtype, name)
-        description = describe_matrix(matrix, is_truth, wants_scores)
+        description = describe_matrix(matrix.dtype, matrix.shape[1], is_truth, wants_scores)
         return pa.table([matrix_column(matrix)], description.schema.names), description
-    if not isinstance(source, Sequence | np.ndarray | pl.Series | pa.Array | pa.ChunkedArray) and not hasattr(
-        source, "iloc"
-    ):
+    is_column = isinstance(source, Sequence | np.ndarray | pl.Series | pa.Array | pa.ChunkedArray)
+    if not is_column and not hasattr(source, "iloc"):
         raise UsageError(
             f"Cannot read {name} from a {type(source).__name__}. Pass a path, a frame, a matrix or a list."
         )
     return _from_rows(source, is_truth, wants_scores)
+
+
+def _as_numpy(tensor: Any) -> Array:
+    """NumPy has no bfloat16, and each one is a float32 exactly."""
+    is_brain_float = "bfloat16" in str(getattr(tensor, "dtype", ""))
+    if hasattr(tensor, "detach"):  # PyTorch's, perhaps with a gradient or on a GPU.
+        tensor = tensor.detach().cpu()
+        tensor = tensor.float() if is_brain_float else tensor
+    return np.asarray(tensor, np.float32 if is_brain_float else None)
+
+
+def _is_one_matrix_for_each_label(source: Any) -> bool:
+    return isinstance(source, list | tuple) and bool(source) and getattr(source[0], "ndim", 0) == 2
+
+
+def _positive_classes(matrices: Sequence[Any], name: str) -> Array:
+    """From scikit-learn's `predict_proba`, which gives each label's chances of 0 and of 1."""
+    chances = [_as_numpy(matrix) for matrix in matrices]
+    for label, pair in enumerate(chances):
+        if pair.shape != (len(chances[0]), 2) or not np.allclose(pair.sum(axis=1), 1, atol=1e-3):
+            raise DataError(
+                f"{name} is a list of matrices, but number {label} does not hold the chances of 0 and 1, as "
+                "predict_proba's do for a label that has both. Pass one matrix of rows by labels."
+            )
+    return np.column_stack([pair[:, 1] for pair in chances])
 
 
 def _from_pandas(frame: Any) -> pa.Table:
@@ -118,14 +137,20 @@ def _from_pandas(frame: Any) -> pa.Table:
 
 
 def _from_rows(rows: Any, is_truth: bool, wants_scores: bool) -> tuple[pa.Table, Description]:
-    first = next((row for row in rows if row is not None and row != []), None) if isinstance(rows, list) else None
-    if isinstance(first, Mapping):
+    filled = (row for row in rows if row is not None and not (isinstance(row, list) and not row))
+    first = next(filled, None) if isinstance(rows, list | tuple) else None
+    if getattr(first, "ndim", 0) == 1:
+        rows = [None if row is None else _as_numpy(row) for row in rows]
+        rows = [row if row is None or len(row) else [] for row in rows]  # An empty array is of floats by default.
+    elif isinstance(first, Mapping):
+        if not all(row is None or isinstance(row, Mapping) for row in rows):
+            raise TypeError("only some rows are dicts")
         rows = [None if row is None else [{"label": key, "score": value} for key, value in row.items()] for row in rows]
     column = rows.to_arrow() if isinstance(rows, pl.Series) else rows
     column = column if isinstance(column, pa.Array | pa.ChunkedArray) else pa.array(column)
     inner = getattr(column.type, "value_type", column.type)
     is_scores = wants_scores or pa.types.is_struct(inner) or pa.types.is_map(column.type) or pa.types.is_floating(inner)
-    role = "truth" if is_truth else "score" if is_scores else "pred"
+    role = role_of(is_truth, is_scores)
     implied: dict[str, Any] = {role: (role,), "by_position": True}
     if isinstance(first, set | frozenset):
         implied[f"{role}_layout"] = "set"
@@ -140,7 +165,7 @@ def _from_sparse(source: Any, name: str, is_truth: bool, wants_scores: bool) -> 
     if not matrix.has_canonical_format and not binary:
         matrix = matrix.copy()
         matrix.sum_duplicates()
-    role = "truth" if is_truth else "score" if wants_scores or not binary else "pred"
+    role = role_of(is_truth, wants_scores or not binary)
     entries = to_arrow(matrix.indices)
     if role == "score" or not matrix.data.all() or not binary:
         entries = pa.StructArray.from_arrays([entries, to_arrow(matrix.data)], ["label", "score"])

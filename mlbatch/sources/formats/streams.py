@@ -11,8 +11,8 @@ import pyarrow as pa
 from mlbatch.errors import DataError, UsageError, quoted
 from mlbatch.sources.table import File
 
-_BLOCK = 1 << 22
-_LONGEST_LINE = 1 << 27
+BLOCK = 1 << 22
+LONGEST_LINE = 1 << 27
 
 
 def is_gzipped(file: File) -> bool:
@@ -23,27 +23,38 @@ def open_bytes(file: File) -> pa.NativeFile:
     return file.place.system.open_input_stream(file.place.path, compression="gzip" if is_gzipped(file) else None)
 
 
+def _codec(encoding: str) -> str:
+    try:
+        b"a".decode(encoding, "ignore")
+    except (LookupError, ValueError):
+        raise UsageError(f"--encoding {encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from None
+    return codecs.lookup(encoding).name
+
+
+@contextmanager
+def open_as_utf8(file: File, encoding: str) -> Iterator[pa.NativeFile]:
+    with open_bytes(file) as source:
+        yield pa.transcoding_input_stream(source, _codec(encoding), "utf-8")
+
+
 @contextmanager
 def open_text(file: File, encoding: str) -> Iterator[io.TextIOWrapper]:
-    try:
-        name = codecs.lookup(encoding).name
-    except LookupError:
-        raise UsageError(f"--encoding {encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from None
+    name = _codec(encoding)
     with open_bytes(file) as source:
         yield io.TextIOWrapper(source, "utf-8-sig" if name == "utf-8" else name)
 
 
-def line_blocks(file: File, encoding: str, size: int = _BLOCK) -> Iterator[bytes]:
+def line_blocks(file: File, encoding: str, size: int = BLOCK) -> Iterator[bytes]:
     """A few megabytes of whole lines at a time, as UTF-8 with plain line ends."""
     with open_text(file, encoding) as text:
         while block := text.read(size):
-            rest = "" if block.endswith("\n") else text.readline(_LONGEST_LINE)
-            if len(rest) == _LONGEST_LINE:
-                raise DataError(f"{file.name} has a line of over {_LONGEST_LINE >> 20} MiB. Check --input-format.")
+            rest = "" if block.endswith("\n") else text.readline(LONGEST_LINE)
+            if len(rest) == LONGEST_LINE:
+                raise DataError(f"{file.name} has a line of over {LONGEST_LINE >> 20} MiB. Check --input-format.")
             yield (block + rest).encode()
 
 
-def numbered_lines(file: File, encoding: str, size: int = _BLOCK) -> Iterator[pl.DataFrame]:
+def numbered_lines(file: File, encoding: str, size: int = BLOCK) -> Iterator[pl.DataFrame]:
     """Blocks of (number, line), numbered from 1."""
     number = 1
     for block in line_blocks(file, encoding, size):

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from mlbatch.arrays import to_arrow, to_numpy
 from mlbatch.sources.formats.streams import numbered_lines, refuse_lines
-from mlbatch.sources.table import Description, File, Format, Partition, Wanted
+from mlbatch.sources.projection import Projection
+from mlbatch.sources.table import Description, File, Format, Partition
 
 
 @dataclass(frozen=True)
@@ -29,17 +30,17 @@ class TrecFormat(Format):
     def _places(self) -> dict[str, int]:
         return {"id": 0, "label": 2} | ({"relevance": 3} if self.is_truth else {"score": 4})
 
-    def read(self, partition: Partition, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        count, expected = (
-            (4, "query 0 document relevance") if self.is_truth else (6, "query Q0 document rank score tag")
-        )
+    def read(self, partition: Partition, projection: Projection) -> Iterator[pa.RecordBatch]:
+        expected = "query 0 document relevance" if self.is_truth else "query Q0 document rank score tag"
+        count = len(expected.split())
         for lines in numbered_lines(partition.file, self.encoding):
             line = pl.col("line").str.strip_chars()
             lines = lines.with_columns(line).filter(line != "", ~line.str.starts_with("#"))
             fields = pc.ascii_split_whitespace(lines["line"].rechunk().to_arrow())
-            refuse_lines(lines.filter(to_numpy(pc.list_value_length(fields)) != count), partition.file, repr(expected))
-            columns = [
-                fields.values.take(to_arrow(np.arange(len(lines)) * count + self._places[name]))
-                for name in wanted.names
-            ]
-            yield pa.RecordBatch.from_arrays(columns, wanted.names)
+            starts = to_numpy(fields.offsets)
+            # As trec_eval does, pass over what follows a run's tag.
+            odd = np.diff(starts) != count if self.is_truth else np.diff(starts) < count
+            refuse_lines(lines.filter(odd), partition.file, repr(expected))
+            places = {name: place for name, place in self._places.items() if name in projection.names}
+            columns = {name: fields.values.take(to_arrow(starts[:-1] + place)) for name, place in places.items()}
+            yield projection.batch_of(columns, len(lines))

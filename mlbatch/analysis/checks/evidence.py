@@ -1,0 +1,72 @@
+"""What the checks look at."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from mlbatch.align.audit import Audit
+from mlbatch.decode.codes import Codebook
+from mlbatch.decode.reading import Reading, Role
+from mlbatch.decode.side import Side
+from mlbatch.stats.statistics import Statistics
+
+
+@dataclass(frozen=True)
+class Evidence:
+    sides: Sequence[Side]
+    unused_columns: Sequence[list[str]]  # For each table.
+    codebook: Codebook
+    statistics: Statistics
+    audit: Audit
+    decides: bool  # Whether the predicted sets come from the scores.
+
+    @cached_property
+    def readings(self) -> dict[Role, Reading]:
+        return {reading.role: reading for side in self.sides for reading in side.readings}
+
+    @property
+    def has_free_names(self) -> bool:
+        """Whether the labels are text that nothing declares."""
+        return self.codebook.vocabulary is None and not self.codebook.numeric
+
+    def _whole(self, name: str) -> pl.DataFrame:
+        frame = self.statistics[name]
+        return frame.filter(pl.col("by") == 0) if "by" in frame.columns else frame
+
+    @cached_property
+    def rows(self) -> int:
+        return int(self._whole("overlaps")["rows"].sum())
+
+    @cached_property
+    def true_labels(self) -> pl.Series:
+        return self._whole("label_counts").filter(pl.col("support") > 0)["label"].unique()
+
+    @cached_property
+    def predicted_labels(self) -> pl.Series:
+        return self._whole("label_counts").filter(pl.col("tp") + pl.col("fp") > 0)["label"].unique()
+
+    @cached_property
+    def model_labels(self) -> pl.Series:
+        """Those that the model predicts or scores."""
+        if "model_labels" not in self.statistics:
+            return self.predicted_labels
+        return pl.concat([self.predicted_labels, self.statistics["model_labels"]["label"]]).unique()
+
+    def labels_of(self, role: Role) -> pl.Series:
+        if role is Role.TRUTH:
+            return self.true_labels
+        return self.predicted_labels if role is Role.PRED and not self.decides else self.model_labels
+
+    def sizes(self, role: Role) -> Counter[int]:
+        """How many rows have sets of each size."""
+        size = "true_size" if role is Role.TRUTH else "pred_size"
+        return Counter(dict(self._whole("overlaps").group_by(size).agg(pl.col("rows").sum()).iter_rows()))
+
+    def repeats(self, role: Role) -> list[tuple[int, int, int]]:
+        """(entries, distinct labels, rows) for the lists that hold a label more than once."""
+        if "repeats" not in self.statistics:
+            return []
+        return self.statistics["repeats"].filter(pl.col("role") == str(role)).select("length", "size", "rows").rows()

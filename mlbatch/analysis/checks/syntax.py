@@ -1,0 +1,98 @@
+"""`syntax`: a label that was cut from a text cell, but is more likely a piece of the cell's syntax."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from mlbatch.analysis.checks.evidence import Evidence
+from mlbatch.decode.cells import Cells
+from mlbatch.decode.reading import Layout, Reading
+from mlbatch.errors import listed, quoted
+
+_NOTHING = (
+    r"^(?:NA|n/a|N/A|\\N|--?|\?|#N/A|(?i:nan|none|null|nil|undefined)|NaT"
+    r"|(?i:[<(]\s*(?:na|null|none|nil|empty|blank)\s*[>)]))$"
+)
+_REMAINS = "|".join(
+    (
+        r"""[\[({]\s*[\w'"(\[-][^\])}]*$""",  # A bracket that is never closed.
+        r"^(?:[\w.]+\.)?(?i:c|list|array|wrappedarray|arrayseq|arraybuffer|vector|seq|set|frozenset|tuple|tensor)\(.*\)$",
+        r"^(?:character|integer|numeric|logical)\(0\)$",
+        r"""^[\w.]*\([\['"].*\)$|^\(.*\)$|^\w+\[.*\]$|^<[^<>]+>(?:<[^<>]+>)+$""",
+        r"""^'[^']*'$|^"|\\"|^[^"]*\D"$""",  # Quotes, but not a mark for inches.
+    )
+)
+# These join the words of one name more often than they join two labels. A full stop always does.
+_WORD_JOINERS = " -_"
+_MARKS = r"(?:[^\w.'’]|_)+"
+
+
+def uncut_labels(evidence: Evidence) -> Iterator[str]:
+    if not evidence.has_free_names:
+        return
+    # A label that stands in a real list was never cut from anything.
+    proven = [evidence.labels_of(role) for role, reading in evidence.readings.items() if reading.label_cells is None]
+    for role, reading in evidence.readings.items():
+        if (cells := reading.label_cells) is None or reading.is_from_format:
+            continue
+        labels = evidence.labels_of(role)
+        for others in proven:
+            labels = labels.filter(~labels.is_in(others.implode()))
+        if problem := _problem(labels.sort(), reading, cells, evidence):
+            yield f"Column {reading.label_column!r} {problem}."
+
+
+def _problem(labels: pl.Series, reading: Reading, cells: Cells, evidence: Evidence) -> str | None:
+    is_one_label = cells.separator is None and not cells.bracketed
+    is_told_whole = is_one_label and not cells.guessed
+    if not is_told_whole and len(
+        remains := labels.filter(labels.str.contains(_REMAINS) & ~labels.str.contains(_NOTHING))
+    ):
+        return (
+            f"has the label {quoted(remains[0])}, which looks like a piece of a list. "
+            "Write each cell as JSON, or with commas between labels. If each cell is one label, give --separator none"
+        )
+    if cells.guessed and (joined := _joined(labels, reading, evidence)):
+        label, mark = joined
+        return (
+            f"has the label {quoted(label)}, which looks like several. "
+            f"If it is, give --separator {mark!r}; if each cell is one label, --separator none"
+        )
+    if cells.guessed and is_one_label and not reading.long and len(spaced := labels.filter(labels.str.contains(r"\s"))):
+        return f"has {quoted(spaced[0])}, which may be one label or several. Give --separator none, or --separator ' '"
+    if len(words := labels.filter(labels.str.contains(_NOTHING))):
+        flags = " ".join(f"--ignore-label='{word}'" for word in words.head(5))
+        return f"has {listed(words, 5)}, which often stands for nothing. If it means no labels, give {flags}"
+    return None
+
+
+def _joined(labels: pl.Series, reading: Reading, evidence: Evidence) -> tuple[str, str] | None:
+    """A label that is other labels joined by a mark, and the mark."""
+    compounds = labels.filter(labels.str.contains(r"(?:[^\w.'’]|_)"))
+    if compounds.is_empty():
+        return None
+    known = pl.concat([evidence.true_labels, evidence.model_labels]).unique()
+    is_uncut = reading.layout is Layout.SET and max(evidence.sizes(reading.role)) <= 1
+    marks = compounds.str.extract_all(_MARKS).list.unique().explode().value_counts(name="labels")
+    for mark in marks.sort("labels", marks.columns[0], descending=[True, False]).to_series().head(20):
+        joins_words = mark in _WORD_JOINERS
+        if joins_words and not is_uncut:
+            continue
+        some = compounds.filter(compounds.str.contains(mark, literal=True))
+        suspects = _made_of_labels(some, mark, known, guesses_parts=is_uncut)
+        if suspects and (not joins_words or 2 * len(suspects) > len(some)):
+            return suspects[0], mark.strip() or mark
+    return None
+
+
+def _made_of_labels(compounds: pl.Series, mark: str, known: pl.Series, guesses_parts: bool) -> list[str]:
+    """Where no cell was cut, a label may never stand alone. It then shows by coming first here, and later there."""
+    parts = pl.DataFrame({"label": compounds, "part": compounds.str.strip_chars(mark).str.split(mark)})
+    parts = parts.filter(pl.col("part").list.len() > 1).with_columns(place=pl.int_ranges(pl.col("part").list.len()))
+    parts = parts.explode("part", "place").with_columns(
+        is_label=pl.col("part").is_in(known.str.strip_chars(mark).implode()),
+        moves=(pl.col("place").min().over("part") == 0) & (pl.col("place").max().over("part") > 0),
+    )
+    is_part_known = pl.col("is_label") | (pl.col("moves") & guesses_parts)
+    verdicts = parts.group_by("label").agg(is_joined=is_part_known.all() & pl.col("is_label").any())
+    return verdicts.filter("is_joined")["label"].sort().to_list()

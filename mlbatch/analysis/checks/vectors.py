@@ -1,0 +1,133 @@
+"""`vector`: what was read as sets of labels looks like vectors, with one place for every label."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from mlbatch.analysis.checks.evidence import Evidence
+from mlbatch.decode.decoders import vector_advice
+from mlbatch.decode.reading import LabelKind, Layout, Reading, Role
+from mlbatch.errors import listed
+from mlbatch.metrics.view import places_in
+
+_FEW_VALUES = 16
+_BIT_STRING = r"^(?:[01]+|[YN]+|[TF]+)$"
+
+
+@dataclass(frozen=True)
+class _Lists:
+    """One column's lists, as they were before repeats were dropped."""
+
+    lengths: Counter[int]  # Of those that are not empty.
+    repeats: list[tuple[int, int, int]]  # (entries, distinct labels, rows)
+    values: int  # Distinct, in the whole column.
+    ids: set[int] | None  # The lowest few; None for names.
+    highest_id: int  # On either side.
+    width: int | None  # That a vector would need, where the labels are fixed.
+
+    @property
+    def one_length(self) -> int | None:
+        """The length of every list, if a vector could have it."""
+        return next(iter(self.lengths)) if len(self.lengths) == 1 and self.width in (None, *self.lengths) else None
+
+    @property
+    def repeating_rows(self) -> int:
+        return sum(rows for *_, rows in self.repeats)
+
+
+def vectors_read_as_sets(evidence: Evidence) -> Iterator[str]:
+    for role in (Role.TRUTH,) if evidence.decides else (Role.TRUTH, Role.PRED):
+        reading = evidence.readings.get(role)
+        if reading is None or reading.layout is not Layout.SET or reading.as_told or reading.long:
+            continue
+        if reading.label_kind is LabelKind.NAMES and evidence.codebook.vocabulary is not None:
+            continue
+        labels, column = evidence.labels_of(role).sort(), f"Column {reading.columns[0]!r}"
+        lists = _lists_of(reading, labels, evidence)
+        if _repeat_few_values(lists) or _are_binary(lists, role):
+            problem = f"has lists of {listed(labels, 4)} that may be label ids or multi-hot vectors"
+            yield f"{column} {problem}. {vector_advice(reading)}."
+        elif _hide_binary_rows(lists):
+            yield (
+                f"{column} has some rows that look like multi-hot vectors, and others that hold ids. Write every file "
+                f"the same way. If all the rows hold ids, give {role.layout_flag} set."
+            )
+        elif _are_bit_strings(reading, labels.cast(pl.String), lists):
+            yield (
+                f"{column} has {listed(labels, 3)}, which look like one digit for each label. If they are, write a "
+                f"comma between the digits. If they are labels, give {role.layout_flag} set."
+            )
+        elif _are_fractions(labels):
+            way = "round them to 0 and 1" if role is Role.TRUTH else "name the column with --score"
+            yield f"{column} has fractions such as {listed(labels, 3)}. If they are scores, {way}."
+
+
+def _lists_of(reading: Reading, labels: pl.Series, evidence: Evidence) -> _Lists:
+    lengths, repeats = evidence.sizes(reading.role), evidence.repeats(reading.role)
+    for length, size, rows in repeats:
+        lengths[size] -= rows
+        lengths[length] += rows
+    del lengths[0]
+    vocabulary = evidence.codebook.vocabulary
+
+    def as_ids(some: pl.Series) -> pl.Series:
+        if vocabulary is not None and vocabulary.names and not vocabulary.matches_ids_by_name:
+            return pl.Series(places_in(some.cast(pl.String), vocabulary.texts))
+        return some.cast(pl.Float64, strict=False).drop_nulls().cast(pl.Int64, strict=False).drop_nulls()
+
+    ids, every = as_ids(labels), as_ids(pl.concat([evidence.true_labels, evidence.model_labels]))
+    return _Lists(
+        lengths=+lengths,
+        repeats=repeats,
+        values=len(labels),
+        ids=set(ids.sort().head(3)) if len(ids) == len(labels) else None,
+        highest_id=int(every.sort()[-1]) if len(every) else 0,
+        width=None if vocabulary is None else vocabulary.size,
+    )
+
+
+def _repeat_few_values(lists: _Lists) -> bool:
+    """Such as yes,no,no, or 0 and 255."""
+    many_repeat = lists.repeating_rows >= 2 and 4 * lists.repeating_rows >= lists.lengths.total()
+    return lists.one_length is not None and 2 <= lists.values <= _FEW_VALUES and many_repeat
+
+
+def _are_binary(lists: _Lists, role: Role) -> bool:
+    """Nothing but 0 and 1, in lists too long for that, or all of a length that would suit a vector."""
+    if not lists.ids or not lists.ids <= {0, 1}:
+        return False
+    if lists.repeating_rows >= 2 or 2 * lists.repeating_rows >= lists.lengths.total() > 0:
+        return True
+    if lists.one_length == 1:
+        return lists.width == 1
+    # A model may always predict the two commonest of many labels. The truth is not so steady.
+    return lists.one_length == 2 and (lists.highest_id < 2 or (role is Role.TRUTH and lists.lengths.total() > 1))
+
+
+def _hide_binary_rows(lists: _Lists) -> bool:
+    """Some files of vectors among files of ids: rows of two values, all of one length that has room for every id."""
+    suspects = Counter[int]()
+    for length, size, rows in lists.repeats:
+        if size <= 2 and length > max(lists.highest_id, 2) and lists.width in (None, length):
+            suspects[length] += rows
+    is_most_repeats = len(suspects) == 1 and 2 * suspects.total() > lists.repeating_rows
+    return bool(lists.ids and lists.ids >= {0, 1}) and is_most_repeats and suspects.total() >= 2
+
+
+def _are_bit_strings(reading: Reading, labels: pl.Series, lists: _Lists) -> bool:
+    """Stored as numbers, they have lost their leading zeros."""
+    is_told = reading.cells is not None and not reading.cells.guessed
+    if is_told or set(lists.lengths) != {1} or lists.width is not None or not labels.str.contains(_BIT_STRING).all():
+        return False
+    is_cell = reading.scalar or (labels.dtype == pl.String and reading.from_text)
+    has_leading_zero = labels.str.contains("^0.").any()
+    return is_cell and (has_leading_zero or (len(labels) >= 3 and labels.str.contains("..").sum() >= 2))
+
+
+def _are_fractions(labels: pl.Series) -> bool:
+    if labels.dtype != pl.String:
+        return False
+    values = labels.cast(pl.Float64, strict=False)
+    return not values.has_nulls() and values.is_between(0, 1).all() and (~values.is_in([0.0, 1.0])).sum() >= 2

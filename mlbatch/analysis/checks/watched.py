@@ -1,0 +1,73 @@
+"""`unused` and `single-label`: what the watches found."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from mlbatch.analysis.checks.evidence import Evidence
+from mlbatch.decode.reading import Role
+from mlbatch.decode.side import Side
+from mlbatch.decode.watches import ParallelLists, PassedOver, Sign, SumsToOne, Watch, ZeroRows
+from mlbatch.errors import listed
+
+W = TypeVar("W", bound=Watch)
+
+
+def _borne_out(kind: type[W], evidence: Evidence) -> Iterator[tuple[Side, W]]:
+    for side in evidence.sides:
+        for watch in side.watches:
+            signs = {sign: evidence.audit.counts[watch.audit_key(side.table, sign)] for sign in Sign}
+            if isinstance(watch, kind) and watch.is_borne_out(signs):
+                yield side, watch
+
+
+def unused_columns(evidence: Evidence) -> Iterator[str]:
+    for side, zeros in _borne_out(ZeroRows, evidence):
+        is_truth = any(reading.role is Role.TRUTH and reading.long for reading in side.readings)
+        way = f"give --relevance {zeros.column!r}" if is_truth else "name it with --score, or test it in --where"
+        yield (
+            f"The long table's column {zeros.column!r} is 0 or false in some rows, yet every row would count as a "
+            f"label. If it says which labels apply, {way}."
+        )
+    for _, lists in _borne_out(ParallelLists, evidence):
+        yield _about_parallel_lists(lists)
+    for _, text in _borne_out(PassedOver, evidence):
+        yield (
+            f"Column {text.column!r} starts with text, so the pattern passed over it, but most of it is numbers. "
+            "If it is a label, write a number in every cell."
+        )
+    for side in evidence.sides:
+        others = evidence.unused_columns[side.table]
+        if others and any(
+            each.long and each.role is Role.SCORE and evidence.repeats(each.role) for each in side.readings
+        ):
+            yield (
+                "The long table scores some labels twice for one id. If a column such as "
+                f"{listed(others, 5)} tells models or runs apart, keep one with --where."
+            )
+
+
+def _about_parallel_lists(lists: ParallelLists) -> str:
+    numbers, labels = lists.numbers, lists.labels
+    if not lists.numbers_are_used:
+        return (
+            f"Column {numbers!r} has one number for each label in {labels!r}, but is unused, so every listed label "
+            f"would count as predicted. If it holds their scores, give --score {numbers!r} --score-labels {labels!r}; "
+            "if the list is final, --score none."
+        )
+    sign = "descend in every row" if lists.must_descend else "are read as one for every label"
+    return (
+        f"The scores in {numbers!r} {sign}, and {labels!r} has as many entries. "
+        f"For top-k scores give --score-labels {labels}; for dense ones, --pred-layout multihot."
+    )
+
+
+def single_label_scores(evidence: Evidence) -> Iterator[str]:
+    """The default threshold changes nothing where it picks one label in every row."""
+    if any(_borne_out(SumsToOne, evidence)) and set(evidence.sizes(Role.TRUTH)) == {1} != set(
+        evidence.sizes(Role.PRED)
+    ):
+        yield (
+            "Every row has one true label and scores that sum to 1, as from a single-label model, but at the default "
+            "threshold of 0.5 some rows predict nothing. To predict each row's best label, give --top-k 1; to keep "
+            "the threshold, --threshold 0.5."
+        )

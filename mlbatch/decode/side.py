@@ -1,0 +1,82 @@
+"""All that a task needs to know about one table."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+
+from mlbatch.decode.ids import IdKind
+from mlbatch.decode.reading import Layout, Reading
+from mlbatch.decode.watches import Watch
+from mlbatch.sources.projection import CHUNK_CELLS, CHUNK_ROWS, Lookout, Projection
+from mlbatch.sources.table import Format
+from mlbatch.sources.text_types import TextType
+from mlbatch.where.conditions import Condition
+
+
+class Scale(StrEnum):
+    """What a threshold takes the scores for."""
+
+    PROBABILITIES = auto()
+    LOGITS = auto()
+    RAW = auto()
+
+
+@dataclass(frozen=True)
+class Side:
+    table: int  # 0 for the predictions, and 1 for the labels if they have a table of their own.
+    format: Format
+    readings: tuple[Reading, ...]
+    keys: tuple[str, ...]  # Columns that come from the path.
+    ids: tuple[str, ...] = ()
+    id_kinds: tuple[IdKind, ...] = ()
+    # For an `id` column that no option named: it may repeat in another folder, or another slice.
+    ids_are_scoped: bool = False
+    slices: tuple[str, ...] = ()
+    weight: str | None = None
+    unit: str | None = None
+    conditions: tuple[Condition, ...] = ()
+    text_types: dict[str, TextType] = field(default_factory=dict)  # For --where and --by.
+    unseen: tuple[str, ...] = ()  # Columns that were empty throughout the sample, so that nothing is known of them.
+    lookout: Lookout = Lookout()
+    watches: tuple[Watch, ...] = ()
+    nulls: str = "error"
+    ranked: bool = False
+    scale: Scale | None = None  # None where no threshold applies.
+
+    @property
+    def long(self) -> bool:
+        return any(reading.long for reading in self.readings)
+
+    def entry_conditions(self, reading: Reading) -> list[Condition]:
+        """Those on a long table's labels or scores. They remove entries, and leave each id its row."""
+        own = set(reading.all_columns) if reading.long else set()
+        return [condition for condition in self.conditions if own.intersection(condition.columns.values())]
+
+    @property
+    def row_conditions(self) -> list[Condition]:
+        on_entries = [condition for reading in self.readings for condition in self.entry_conditions(reading)]
+        return [condition for condition in self.conditions if condition not in on_entries]
+
+    def projection(self, threads: bool) -> Projection:
+        listlike = [reading for reading in self.readings if reading.layout is not Layout.WIDE]
+        wide = [name for reading in self.readings if reading.layout is Layout.WIDE for name in reading.columns]
+        tested = [name for condition in self.conditions for name in condition.columns.values()]
+        needed = [name for reading in self.readings for name in reading.all_columns]
+        needed += [*self.ids, *self.slices, *filter(None, (self.weight, self.unit)), *tested]
+        watched = [*self.unseen, *(name for watch in self.watches for name in watch.columns)]
+        repeating = [reading.label_column for reading in listlike if not _splits_text(reading)]
+        width = max((reading.width or 1 for reading in listlike if reading.layout is Layout.DENSE), default=1)
+        return Projection(
+            tuple(name for name in dict.fromkeys([*needed, *watched]) if name not in self.keys),
+            coded=frozenset([*repeating, *self.slices]) - {*self.ids, self.unit},
+            cells=frozenset(name for reading in listlike for name in reading.all_columns),
+            numbers=frozenset(wide) - {*tested},
+            optional=frozenset(watched) - {*needed},
+            lookout=self.lookout,
+            most_rows=max(1, min(CHUNK_ROWS, CHUNK_CELLS // width)),
+            threads=threads,
+        )
+
+
+def _splits_text(reading: Reading) -> bool:
+    cells = reading.label_cells
+    return cells is not None and (cells.bracketed or cells.separator is not None)

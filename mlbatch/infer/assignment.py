@@ -1,0 +1,177 @@
+"""Hands out the tables' columns: ids, slices, weights, conditions and roles."""
+
+from mlbatch.decode.reading import Role
+from mlbatch.errors import UsageError, listed
+from mlbatch.infer import columns
+from mlbatch.infer.columns import UnknownColumn, find_column
+from mlbatch.infer.draft import Draft
+from mlbatch.infer.scores import holds_scores
+from mlbatch.infer.styles import holds_one_number
+from mlbatch.settings import Settings, flag_name
+from mlbatch.sources.projection import spelt_as
+from mlbatch.where.conditions import TABLE_NAMES, Condition
+
+NONE = ("none",)
+
+
+def assign_ids(drafts: list[Draft], settings: Settings) -> None:
+    by_position = settings.by_position or any(draft.table.description.implied.get("by_position") for draft in drafts)
+    if settings.id and settings.id != NONE:
+        ids = settings.id
+    elif len(drafts) > 1:
+        ids = () if by_position else _default_key(drafts, settings)
+    elif settings.id == NONE:
+        ids = ()
+    elif "long" in (settings.truth_layout, settings.pred_layout) or settings.relevance:
+        ids = ("id",)
+    else:
+        named = spelt_as("id", drafts[0].table.stored_columns)
+        is_a_group = any(name and name.lower() == "id" for name in (settings.ci_unit, *settings.by))
+        drafts[0].ids_are_scoped = named is not None and not by_position and not is_a_group
+        ids = ("id",) if drafts[0].ids_are_scoped else ()
+    for spelling in ids:
+        left, _, right = spelling.partition("=")
+        names = [left, right or left] if len(drafts) > 1 else [spelling]
+        if not spelt_as(left, drafts[0].table.columns) and spelt_as(right, drafts[0].table.columns):
+            names.reverse()
+        for draft, name in zip(drafts, names):
+            draft.ids.append(find_column(name, draft.table, "--id"))
+
+
+def _default_key(drafts: list[Draft], settings: Settings) -> tuple[str, ...]:
+    if settings.id != NONE and all(spelt_as("id", draft.table.columns) for draft in drafts):
+        return ("id",)
+    shared = [name for name in drafts[0].table.columns if spelt_as(name, drafts[1].table.columns)]
+    message = "Say how the two tables' rows pair up: --id COL, --id A=B where the names differ, or --by-position."
+    if shared:
+        message += f" Both have {listed(shared)}."
+    if shared == drafts[1].table.columns:
+        message += " If these are two files of one table, quote the glob."
+    raise UsageError(message)
+
+
+def _owner(drafts: list[Draft], name: str, option: str) -> tuple[Draft, str]:
+    for draft in reversed(drafts):  # The labels' table comes first.
+        if found := spelt_as(name, draft.table.columns):
+            return draft, found
+    raise UnknownColumn.named(name, [draft.table for draft in drafts], option)
+
+
+def assign_groups(drafts: list[Draft], settings: Settings) -> tuple[tuple[str, ...], ...]:
+    """Returns the columns of each --by."""
+    crosses = []
+    for cross in settings.by:
+        is_one_name = any(spelt_as(cross, draft.table.columns) for draft in drafts)
+        owners = [_owner(drafts, name.strip(), "--by") for name in ([cross] if is_one_name else cross.split(","))]
+        for draft, found in owners:
+            draft.slices = list(dict.fromkeys([*draft.slices, found]))
+        crosses.append(tuple(dict.fromkeys(found for _, found in owners)))
+    if settings.weight:
+        draft, found = _owner(drafts, settings.weight, "--weight")
+        draft.weight = found
+    if settings.ci_unit:
+        draft, found = _owner(drafts, settings.ci_unit, "--ci-unit")
+        draft.unit = found
+    return tuple(dict.fromkeys(crosses))
+
+
+def assign_conditions(drafts: list[Draft], conditions: list[Condition]) -> None:
+    for condition in conditions:
+        bound = [condition.bound(draft.table.columns, table) for table, draft in enumerate(drafts)]
+        if not any(bound):
+            named = [draft for name, draft in zip(TABLE_NAMES, drafts) if name in condition.tables]
+            for name in condition.columns:
+                _owner(named or drafts, name, "--where")
+            raise UsageError(
+                f"--where: one term uses {listed(condition.columns)} from both tables. Join terms with AND."
+            )
+        for draft, own in zip(drafts, bound):
+            draft.conditions += [own] if own else []
+
+
+def refuse_unclear_conditions(drafts: list[Draft]) -> None:
+    """`cat >= 0` means one thing of the truth, and another of the logits."""
+    if len(drafts) == 1:
+        return
+    shared = {(each.sql, each.term) for each in drafts[0].conditions} & {
+        (each.sql, each.term) for each in drafts[1].conditions
+    }
+    for draft in drafts:
+        own = {name for reading in draft.readings if not reading.long for name in reading.all_columns}
+        for condition in draft.conditions:
+            if (condition.sql, condition.term) in shared and (names := own.intersection(condition.columns.values())):
+                name = min(names)
+                raise UsageError(
+                    f"--where: both tables have {name!r}, which holds labels or scores. "
+                    f'Say whose is meant: labels."{name}" or predictions."{name}".'
+                )
+
+
+def assign_roles(drafts: list[Draft], settings: Settings) -> None:
+    predictions, labels = drafts[0], drafts[-1]
+    owners = {Role.TRUTH: labels, Role.PRED: predictions, Role.SCORE: predictions}
+    for role, name in ((Role.TRUTH, "relevance"), (Role.SCORE, "score_labels")):
+        if column := owners[role].option(name):
+            owners[role].partners[role] = find_column(column, owners[role].table, flag_name(name))
+    if settings.ranked and settings.score not in ((), NONE):
+        raise UsageError("--ranked and --score both give a ranking. Use one.")
+    given = {role: draft.option(role) for role, draft in owners.items()}
+    given[Role.SCORE] = NONE if settings.ranked else given[Role.SCORE]
+    # A bare '*' takes what the more particular choices leave.
+    for role in sorted(filter(given.get, owners), key=lambda role: ("*" in given[role][0], given[role] == ("*",))):
+        if given[role] != NONE:
+            owners[role].selections[role] = columns.select_given(
+                role, given[role], owners[role].table, owners[role].taken
+            )
+    for role, draft in owners.items():
+        if not given[role] and (usual := columns.select_usual(role, draft.table, draft.taken - set(draft.slices))):
+            draft.selections[role] = usual
+    if Role.TRUTH not in labels.selections:
+        raise UnknownColumn.for_role(Role.TRUTH, labels.table)
+    if not given[Role.SCORE]:
+        _take_fractions_for_scores(predictions)
+    _pair_single_scores(predictions)
+    if not predictions.selections.keys() & {Role.PRED, Role.SCORE}:
+        neutral = columns.select_neutral(predictions.table, predictions.taken) if len(drafts) > 1 else None
+        if neutral is None:
+            raise UnknownColumn.for_role(Role.PRED, predictions.table)
+        predictions.selections[Role.PRED] = neutral
+    if settings.ranked and (Role.PRED not in predictions.selections or predictions.selections[Role.PRED].labels):
+        raise UsageError("--ranked needs --pred to be a column of lists.")
+
+
+def _take_fractions_for_scores(draft: Draft) -> None:
+    pred = draft.selections.get(Role.PRED)
+    if pred is None or Role.SCORE in draft.selections or not (pred.guessed or draft.table.description.is_matrix):
+        return
+    if holds_scores(draft.sampler, pred.columns[0]):
+        draft.selections[Role.SCORE] = draft.selections.pop(Role.PRED)
+
+
+def _pair_single_scores(draft: Draft) -> None:
+    """One score in a row belongs to one label: the table is long, or the column is something else."""
+    score = draft.selections.get(Role.SCORE)
+    if (
+        score is None
+        or score.labels
+        or Role.SCORE in draft.partners
+        or draft.table.type_of(score.columns[0]).num_fields
+    ):
+        return
+    column = score.columns[0]
+    sample = draft.sampler.sample([column])
+    if not holds_one_number(sample, column):
+        return
+    label = draft.selections.get(Role.TRUTH) if Role.TRUTH in draft.partners else None
+    if label is None and draft.ids and not draft.ids_are_scoped:
+        label = columns.select_neutral(draft.table, draft.taken)
+    if label is not None:
+        draft.partners[Role.SCORE] = label.columns[0]
+    elif score.guessed and Role.PRED in draft.selections:
+        del draft.selections[Role.SCORE]
+        draft.unseen += [column] if sample.is_empty(column) else []
+    elif not sample.is_empty(column):
+        raise UsageError(
+            f"Column {column!r} has one score in each row. For a long table, name its labels' column with "
+            "--score-labels; for one column for each label, give --score a pattern."
+        )

@@ -1,0 +1,75 @@
+"""One table, while its columns are handed out."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from mlbatch.decode.reading import Reading, Role
+from mlbatch.infer.columns import Selection
+from mlbatch.infer.sample import Sample, Sampler
+from mlbatch.settings import Settings
+from mlbatch.sources.projection import is_index
+from mlbatch.sources.table import Table
+from mlbatch.sources.text_types import TextType, narrowest_type
+from mlbatch.where.conditions import Condition
+
+
+@dataclass
+class Draft:
+    table: Table
+    settings: Settings
+    ids: list[str] = field(default_factory=list)
+    ids_are_scoped: bool = False
+    slices: list[str] = field(default_factory=list)
+    weight: str | None = None
+    unit: str | None = None
+    conditions: list[Condition] = field(default_factory=list)
+    selections: dict[Role, Selection] = field(default_factory=dict)
+    partners: dict[Role, str] = field(default_factory=dict)
+    unseen: list[str] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)  # What a pattern selected, but is no label.
+    readings: list[Reading] = field(default_factory=list)
+
+    def option(self, name: str) -> Any:
+        """As the user gave it, else as the format implies."""
+        return getattr(self.settings, name) or self.table.description.implied.get(name)
+
+    @property
+    def tested(self) -> list[str]:
+        return [name for condition in self.conditions for name in condition.columns.values()]
+
+    @property
+    def label_columns(self) -> list[str]:
+        """Those of the roles, partners included."""
+        selected = [name for selection in self.selections.values() for name in selection.columns]
+        return [*selected, *self.partners.values()]
+
+    @property
+    def taken(self) -> set[str]:
+        extras = filter(None, (self.weight, self.unit))
+        return {*self.ids, *self.slices, *extras, *self.label_columns, *self.table.keys}
+
+    @property
+    def unused_columns(self) -> list[str]:
+        used = self.taken.union(self.tested)
+        return [name for name in dict.fromkeys(self.table.stored_columns) if name not in used and not is_index(name)]
+
+    @cached_property
+    def text_types(self) -> dict[str, TextType]:
+        """Of the columns that --where and --by use. They are typed by all rows, not by those that pass."""
+        names = list(dict.fromkeys([*self.tested, *self.slices]))
+        types = {name: self.table.key_types[name] for name in names if name in self.table.key_types}
+        if self.table.format.is_text and (stored := [name for name in names if name not in types]):
+            sample = Sampler(self.table).sample(stored)
+            types |= {name: narrowest_type(sample.texts(name)) for name in stored}
+        return types
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self.table, tuple(self.conditions), self.text_types)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """Of all the columns that have been handed out."""
+        listlike = [selection.columns[0] for selection in self.selections.values() if not selection.labels]
+        return self.sampler.sample(sorted(self.taken), cells=[*listlike, *self.partners.values()])

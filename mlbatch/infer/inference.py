@@ -1,0 +1,160 @@
+"""Puts the decisions about single columns together, into one reading of each table."""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+import pyarrow as pa
+
+from mlbatch.decode.codes import Codebook, Vocabulary
+from mlbatch.decode.ids import IdKind, id_kind
+from mlbatch.decode.reading import Layout, Reading, Role
+from mlbatch.decode.side import Side
+from mlbatch.decode.slices import slice_kind
+from mlbatch.errors import UsageError
+from mlbatch.infer import assignment, columns
+from mlbatch.infer.draft import Draft
+from mlbatch.infer.labels import declared_vocabulary, settle_labels
+from mlbatch.infer.scores import read_scores
+from mlbatch.infer.sets import read_long, read_sets
+from mlbatch.infer.styles import Given, holds_one_label
+from mlbatch.infer.suspicions import watches_for
+from mlbatch.infer.wide import read_wide
+from mlbatch.settings import Settings
+from mlbatch.sources.projection import Lookout
+from mlbatch.sources.table import Table
+from mlbatch.where.conditions import Condition
+
+
+@dataclass(frozen=True)
+class Inference:
+    sides: tuple[Side, ...]  # The predictions, then the labels if they have a table of their own.
+    codebook: Codebook
+    by: tuple[tuple[str, ...], ...]
+    slice_kinds: dict[str, str]
+    skipped_columns: list[str]  # Those that a pattern matches, but that are no labels.
+    unused_columns: tuple[list[str], ...]  # For each table.
+    ids_rise: bool  # In the sample. It only chooses the quicker way to look for repeats.
+
+    @property
+    def readings(self) -> dict[Role, Reading]:
+        return {reading.role: reading for side in self.sides for reading in side.readings}
+
+
+def infer(tables: list[Table], settings: Settings, conditions: list[Condition]) -> Inference:
+    drafts = [Draft(table, settings) for table in tables]
+    assignment.assign_ids(drafts, settings)
+    by = assignment.assign_groups(drafts, settings)
+    assignment.assign_conditions(drafts, conditions)
+    assignment.assign_roles(drafts, settings)
+    declared = declared_vocabulary(drafts, settings)
+    for draft in drafts:
+        draft.readings = [_read(role, draft, declared, has_partner=len(drafts) > 1) for role in draft.selections]
+    assignment.refuse_unclear_conditions(drafts)
+    codebook = settle_labels(drafts, declared, settings.ignore_label)
+    id_kinds = tuple(
+        id_kind([kind for draft, name in zip(drafts, names) for kind in draft.sample.types(name)])
+        for names in zip(*(draft.ids for draft in drafts))
+    )
+    skipped = {name for draft in drafts for name in draft.passed_over}
+    for draft in drafts:
+        skipped.update(
+            name for each in draft.selections.values() for name in columns.taken_elsewhere(each, draft.table)
+        )
+    return Inference(
+        sides=tuple(_side(number, draft, id_kinds) for number, draft in enumerate(drafts)),
+        codebook=codebook,
+        by=by,
+        slice_kinds={
+            name: slice_kind(draft.sample.types(name), draft.text_types.get(name))
+            for draft in drafts
+            for name in draft.slices
+        },
+        skipped_columns=sorted(skipped),
+        unused_columns=tuple([*draft.unused_columns, *_unused_keys(draft)] for draft in drafts),
+        ids_rise=bool(id_kinds) and id_kinds[0] is IdKind.INTEGER and _ids_rise(drafts[0]),
+    )
+
+
+def _read(role: Role, draft: Draft, declared: Vocabulary | None, has_partner: bool) -> Reading:
+    selection, partner, sample = draft.selections[role], draft.partners.get(role), draft.sample
+    if selection.labels:
+        reading = read_wide(role, selection, sample)
+        draft.passed_over += sorted(set(selection.columns) - set(reading.columns))
+        return reading
+    column = selection.columns[0]
+    given = Given(
+        layout=draft.option("truth_layout" if role is Role.TRUTH else "pred_layout"),
+        separator=draft.option("separator"),
+        ignored=draft.settings.ignore_label,
+        vocabulary=declared,
+    )
+    is_singular = has_partner and bool(draft.ids) and column.lower() in ("label", "tag")
+    if role is Role.SCORE:
+        reading = read_scores(column, partner, sample, given)
+    elif (
+        given.layout == "long" or partner or (given.layout is None and is_singular and holds_one_label(sample, column))
+    ):
+        reading = read_long(role, column, partner, sample, given)
+    else:
+        reading = read_sets(role, column, sample, given)
+    if reading.long and not draft.ids:
+        raise UsageError(f"{draft.table.name} is a long table, whose rows --id must gather.")
+    if role is Role.PRED and draft.settings.ranked and (reading.long or reading.layout is not Layout.SET):
+        raise UsageError("--ranked needs --pred to be a column of lists of labels.")
+    return replace(reading, is_from_format="separator" in draft.table.description.implied)
+
+
+def _unused_keys(draft: Draft) -> list[str]:
+    used = {*draft.ids, *draft.slices, *draft.label_columns}
+    return [
+        key for key in draft.table.keys if key not in used and len({f.keys.get(key) for f in draft.table.files}) > 1
+    ]
+
+
+def _ids_rise(draft: Draft) -> bool:
+    arrays = [array for array in draft.sample.arrays(draft.ids[0]) if array.type != pa.null()]
+    return all(pl.Series(array).is_sorted() for array in arrays)
+
+
+def _side(number: int, draft: Draft, id_kinds: tuple[IdKind, ...]) -> Side:
+    listlike = [name for each in draft.readings if each.layout is not Layout.WIDE for name in each.all_columns]
+    typed_slices = [name for name in draft.slices if draft.sample.types(name) == [pa.null()] * len(draft.sample.chunks)]
+    unseen = [
+        name for name in (*listlike, *typed_slices) if name not in draft.table.keys and draft.sample.is_empty(name)
+    ]
+    side = Side(
+        table=number,
+        format=draft.table.format,
+        readings=tuple(draft.readings),
+        keys=tuple(draft.table.keys),
+        ids=tuple(draft.ids),
+        id_kinds=id_kinds,
+        slices=tuple(draft.slices),
+        weight=draft.weight,
+        unit=draft.unit,
+        conditions=tuple(draft.conditions),
+        text_types=draft.text_types,
+        unseen=tuple(dict.fromkeys([*draft.unseen, *unseen])),
+        watches=watches_for(draft),
+        nulls=draft.settings.nulls,
+        ranked=draft.settings.ranked,
+    )
+    # A long table's id gathers rows from every folder.
+    return replace(side, ids_are_scoped=draft.ids_are_scoped and not side.long, lookout=_lookout(draft, side))
+
+
+def _lookout(draft: Draft, side: Side) -> Lookout:
+    """The names by which `assignment` and `suspicions` would have taken a column, had the first file had it."""
+    settings, table = draft.settings, draft.table
+    if table.description.implied:  # The format has columns of its own.
+        return Lookout()
+    patterns = [selection.pattern for selection in draft.selections.values() if selection.pattern]
+    roles = {Role.TRUTH} & draft.selections.keys() | ({Role.PRED, Role.SCORE} if side.table == 0 else set())
+    patterns += [name for role in sorted(roles) if not getattr(settings, role) for name in columns.USUAL[role]]
+    patterns += [name.strip() for cross in settings.by for name in cross.split(",")]
+    patterns += filter(None, (settings.weight, settings.ci_unit))
+    if not settings.id and not settings.by_position:
+        patterns.append("id")
+    if side.long:
+        patterns = ["*"]
+    return Lookout(tuple(dict.fromkeys(patterns)), tuple(table.columns))

@@ -1,0 +1,99 @@
+"""What sets and scores share: how a column's text cells are written, and whether its labels are ids or names.
+
+Each decision asks whether any sampled row, or every one, has some trait. So more rows can overturn it only one way,
+and the decoders need only notice the first row that would.
+"""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+import pyarrow as pa
+
+from mlbatch.arrays import is_text, normalised, plain, to_polars
+from mlbatch.decode.cells import BRACKETED, PAIRED, SEPARATORS, Cells
+from mlbatch.decode.codes import DIRECT_IDS, Vocabulary, text_ids
+from mlbatch.decode.entries import Entries
+from mlbatch.decode.numbers import parsed_loosely
+from mlbatch.decode.reading import LabelKind, Reading
+from mlbatch.errors import DataError, listed
+from mlbatch.infer.sample import Sample
+
+_NAMED_SEPARATORS = {"none": None, "\\t": "\t", "\\n": "\n"}
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the options or the format say about a column."""
+
+    layout: str | None = None
+    separator: str | None = None
+    ignored: tuple[str, ...] = ()
+    vocabulary: Vocabulary | None = None
+
+
+def cell_style(sample: Sample, column: str, separator: str | None) -> Cells | None:
+    if not sample.is_text(column):
+        return None
+    cells = sample.texts(column)
+    brackets = cells.str.contains(BRACKETED)
+    mark = _NAMED_SEPARATORS.get(separator, separator) if separator else None
+    if brackets.any() and (separator is None or (brackets.all() and mark is not None)):
+        is_paired = bool(cells.str.contains(PAIRED).any())
+        return Cells(bracketed=True, separator=mark, paired=is_paired, guessed=separator is None)
+    if separator is not None:
+        return Cells(separator=mark)
+    found = [mark for mark in SEPARATORS if cells.str.contains(mark, literal=True).any()]
+    if len(found) > 1:
+        raise DataError(f"Column {column!r} holds {listed(found)}. Say which stands between labels with --separator.")
+    return Cells(separator=found[0] if found else None, guessed=True)
+
+
+def one_label_style(sample: Sample, column: str, separator: str | None) -> Cells | None:
+    """In a long table, a comma belongs to its label unless --separator says otherwise."""
+    return Cells() if separator is None and sample.is_text(column) else cell_style(sample, column, separator)
+
+
+def holds_one_label(sample: Sample, column: str) -> bool:
+    texts = sample.texts(column)
+    return not sample.is_nested(column) and not (texts.str.contains(BRACKETED) | texts.str.contains("[,;|]")).any()
+
+
+def holds_one_number(sample: Sample, column: str) -> bool:
+    texts = sample.texts(column)
+    return not sample.is_nested(column) and 2 * parsed_loosely(texts).null_count() <= len(texts)
+
+
+def sampled_entries(sample: Sample, reading: Reading) -> list[Entries]:
+    parts, faults = sample.each(reading.columns[0], reading.entries)
+    if faults and not parts:
+        raise faults[0]
+    return parts
+
+
+def item_texts(parts: list[Entries]) -> pl.Series:
+    texts = [to_polars(plain(part.items).cast(pa.large_string())) for part in parts if len(part.items)]
+    return pl.concat([pl.Series([], dtype=pl.String), *texts])
+
+
+def distinct_labels(parts: list[Entries], given: Given) -> pl.Series:
+    labels = normalised(item_texts(parts).unique()).unique()
+    return labels.filter(~labels.is_in(["", *given.ignored]))
+
+
+def with_label_kind(reading: Reading, parts: list[Entries], given: Given) -> Reading:
+    labels = distinct_labels(parts, given)
+    from_text = any(is_text(part.items.type) for part in parts)
+    if not len(labels):
+        return replace(reading, from_text=from_text)
+    ids: pl.Series | None = labels.cast(pl.Float64, strict=False)
+    if from_text:
+        names = given.vocabulary.names if given.vocabulary and not given.vocabulary.is_numeric else ()
+        ids = text_ids(labels) if set(names).isdisjoint(labels) else None
+    if ids is None:
+        return replace(reading, label_kind=LabelKind.NAMES, from_text=True)
+    return replace(reading, label_kind=LabelKind.IDS, from_text=from_text, large_ids=bool((ids >= DIRECT_IDS).any()))
+
+
+def score_type(arrays: list[pa.Array]) -> str:
+    floats = [kind for array in arrays if pa.types.is_floating(kind := plain(array).type)]
+    return f"float{floats[0].bit_width}" if floats else "float64"
