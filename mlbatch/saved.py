@@ -1,12 +1,9 @@
 """Saved runs. The manifest is written after the statistics that it names, so a run is whole or not there."""
 
-import ctypes
 import hashlib
 import io
 import json
 import os
-import shutil
-import uuid
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any
@@ -14,11 +11,13 @@ from typing import Any
 import polars as pl
 
 from mlbatch.analysis.run import Run
-from mlbatch.errors import DataError, UsageError, listed
+from mlbatch.errors import DataError, RunError, UsageError, listed
 from mlbatch.sources.listing import RUN_FILES, RUN_MANIFEST, STATISTIC_ENDING
 from mlbatch.storage.locations import Location
+from mlbatch.storage.replacing import replace_files
 
 RUN_FORMAT = 2
+_MOST_READS = 100
 _DESCRIBED = [field.name for field in fields(Run) if field.name != "statistics"]
 
 
@@ -53,25 +52,17 @@ def save_run(run: Run, reports: dict[str, bytes], folder: Location) -> None:
     }
     files |= {RUN_MANIFEST: json.dumps(manifest, indent=1).encode()} | reports
     earlier = _earlier_statistics(folder)
-    if folder.root or not _swap_in(
-        files, os.path.realpath(folder.path), {*earlier, RUN_MANIFEST, *RUN_FILES, "statistics"}
-    ):
-        _write_files(files, folder)
-        for name in earlier - files.keys():
-            with suppress(OSError):
-                folder.system.delete_file((folder / name).path)
-
-
-def _write_files(files: dict[str, bytes], folder: Location) -> None:
     (folder / "statistics").make_folder()
-    for name, data in files.items():
-        (folder / name).write(data)
+    replace_files(folder, files, new_files_like=RUN_MANIFEST)
+    for name in earlier - files.keys():
+        with suppress(OSError):
+            folder.system.delete_file((folder / name).path)
 
 
 def _earlier_statistics(folder: Location) -> set[str]:
     try:
         names = [entry["file"] for entry in _read_manifest(folder)["statistics"].values()]
-    except (UsageError, DataError, KeyError, TypeError, AttributeError):
+    except (FileNotFoundError, DataError, KeyError, TypeError, AttributeError):
         return set()
     return {f"statistics/{name}" for name in names if _is_statistic(name)}
 
@@ -80,40 +71,7 @@ def _is_statistic(name: str) -> bool:
     return name.endswith(STATISTIC_ENDING) and "/" not in name and "\\" not in name
 
 
-def _swap_in(files: dict[str, bytes], path: str, own: set[str]) -> bool:
-    """Puts the whole folder in place in one step, unless it holds others' files or the system cannot."""
-    if os.path.isdir(path):
-        inner = os.listdir(f"{path}/statistics") if os.path.isdir(f"{path}/statistics") else []
-        if not own >= {*os.listdir(path), *(f"statistics/{name}" for name in inner)} or f"{os.getcwd()}/".startswith(
-            f"{path}/"
-        ):
-            return False
-    parent, name = os.path.split(path)
-    draft = os.path.join(parent, f".{name}.{uuid.uuid4().hex}.draft")
-    try:
-        os.makedirs(draft)
-    except OSError:
-        return False
-    try:
-        _write_files(files, Location(draft))
-        if not os.path.isdir(path):
-            os.rename(draft, path)
-            return True
-        shutil.copymode(path, draft)
-        return _exchange(draft, path)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def _exchange(first: str, second: str) -> bool:
-    """Linux's renameat2 with RENAME_EXCHANGE, which Python does not wrap."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None) if os.name == "posix" else None
-    return rename is not None and rename(-100, os.fsencode(first), -100, os.fsencode(second), 2) == 0
-
-
 def _read_manifest(folder: Location) -> Any:
-    if not (folder / RUN_MANIFEST).info().is_file:
-        raise UsageError(f"{folder} is not a saved run. 'mlbatch evaluate -o FOLDER' saves one.")
     try:
         return json.loads((folder / RUN_MANIFEST).read())
     except ValueError as error:
@@ -127,7 +85,21 @@ def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_run(folder: Location) -> Run:
+    """A job that saves over the run meanwhile removes the old statistics. Its new manifest is then read instead."""
     folder = folder.parent if folder.name == "result.json" else folder
+    if not (folder / RUN_MANIFEST).info().is_file:
+        raise UsageError(f"{folder} is not a saved run. 'mlbatch evaluate -o FOLDER' saves one.")
+    for _ in range(_MOST_READS):
+        version = (folder / RUN_MANIFEST).version()
+        try:
+            return _read_run(folder)
+        except DataError:
+            if (folder / RUN_MANIFEST).version() == version:
+                raise
+    raise RunError(f"{folder} is saved over faster than it can be read. Try again.")
+
+
+def _read_run(folder: Location) -> Run:
     manifest = _read_manifest(folder)
     try:
         if manifest["format_version"] == 1:

@@ -101,18 +101,19 @@ class Location:
     def write(self, data: bytes) -> None:
         """Replaces the file whole or not at all. An object store does so by itself."""
         if self.root.startswith(("s3:", "gs:", "gcs:")):
-            retrying(lambda: self._put(data))
+            retrying(lambda: self.put(data))
             return
         draft = self.parent / f".{self.name}.{uuid.uuid4().hex}.draft"
         try:
-            draft._put(data)
+            draft.put(data)
             self.system.move(draft.path, self.path)
         except BaseException:
             with suppress(OSError):
                 self.system.delete_file(draft.path)
             raise
 
-    def _put(self, data: bytes) -> None:
+    def put(self, data: bytes) -> None:
+        """Writes in place."""
         with self.create() as sink:
             sink.write(data)
 

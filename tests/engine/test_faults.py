@@ -183,13 +183,13 @@ KILLED_AT_A_WRITE = """
 import os, signal, sys
 from mlbatch.cli import main
 from mlbatch.storage.locations import Location
-original, left = Location._put, [int(sys.argv.pop(1))]
+original, left = Location.put, [int(sys.argv.pop(1))]
 def put(location, data):
     left[0] -= 1
     original(location, data if left[0] else data[:len(data) // 2])
     if not left[0]:
         os.kill(os.getpid(), signal.SIGKILL)
-Location._put = put
+Location.put = put
 main()
 """
 

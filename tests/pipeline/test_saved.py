@@ -1,6 +1,9 @@
 """Saved runs, and merging them."""
 
 import json
+import os
+import struct
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -77,15 +80,15 @@ def test_other_files_are_never_touched(tmp_path):
 
 def test_a_failed_run_leaves_the_last_good_one(tmp_path, monkeypatch):
     mlbatch.evaluate(TABLE, output=tmp_path / "run")
-    good, original = contents(tmp_path), saved.Location.write
+    good, original = contents(tmp_path), saved.Location.put
     refused(4, "null", {"y_true": [None], "y_pred": [[1]]}, output=tmp_path / "run")
 
     def failing(location, data):
-        if location.name == "report.html":
+        if "report.html" in location.name:
             raise OSError(28, "No space left on device")
         original(location, data)
 
-    monkeypatch.setattr(saved.Location, "write", failing)
+    monkeypatch.setattr(saved.Location, "put", failing)
     refused(1, "No space", TABLE[:9], output=tmp_path / "run")
     assert contents(tmp_path) == good
 
@@ -126,3 +129,36 @@ def test_merging_unlike_runs():
     for message, other in unlike.items():
         with pytest.raises(mlbatch.DataError, match=message):
             mlbatch.merge(first, other)
+
+
+def test_saving_over_a_run_keeps_who_may_read_it(tmp_path):
+    def rights(path):
+        return path.stat().st_uid, path.stat().st_gid, path.stat().st_mode, os.getxattr(path, "system.posix_acl_access")
+
+    mlbatch.evaluate(sets_of(("a", "a")), output=tmp_path / "run")
+    # (tag, permissions, id): the owner, its group, one group that is shut out, the mask, and others.
+    entries = [(1, 7, -1), (4, 5, -1), (8, 0, 4321), (16, 5, -1), (32, 5, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    guarded = [tmp_path / "run", tmp_path / "run/result.json", tmp_path / "run/statistics/mlbatch-run.json"]
+    try:
+        for path in guarded:
+            os.chown(path, 1234, 5678)
+            os.setxattr(path, "system.posix_acl_access", acl)
+    except OSError:
+        pytest.skip("this needs root, and a file system with ACLs")
+    before = list(map(rights, guarded))
+    mlbatch.evaluate(sets_of(("a", "b"), ("b", "b")), output=tmp_path / "run")
+    assert list(map(rights, guarded)) == before and mlbatch.load(tmp_path / "run").rows == 2
+    assert rights(next(tmp_path.glob("run/statistics/overlaps*"))) == before[-1]
+
+
+def test_a_run_that_is_being_replaced_is_the_old_or_the_new(tmp_path):
+    runs = [mlbatch.evaluate(TABLE[:rows], metric="chou").run for rows in (10, 20)]
+    folder = saved.Location(str(tmp_path))
+    saved.save_run(runs[0], {}, folder)
+    with ThreadPoolExecutor(1) as pool:
+        saving = pool.submit(lambda: [saved.save_run(runs[turn % 2], {}, folder) for turn in range(150)])
+        seen = set()
+        while not saving.done():
+            seen.add(mlbatch.load(tmp_path).rows)
+    assert saving.result() and seen == {10, 20}
