@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from mlbatch.errors import GATE_FAILED, MlbatchError, printable
+from mlbatch.errors import GATE_FAILED, MlbatchError, RunError, printable
 from mlbatch.settings import OUTPUT_FORMATS, choice, parsed
 
 if TYPE_CHECKING:
@@ -27,7 +27,8 @@ class _Notes(logging.Handler):
 
 
 def say(message: str) -> None:
-    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
+    if sys.stderr is not None:  # Else `print` would write among the results.
+        print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
 
 
 @contextmanager
@@ -44,6 +45,8 @@ def session() -> Iterator[None]:
     try:
         for number in previous:
             signal.signal(number, stop)
+        if sys.stdout is None:
+            raise RunError("Standard output is closed. To discard the result, redirect it to /dev/null.")
         yield
         sys.stdout.flush()
     except MlbatchError as error:
@@ -66,7 +69,7 @@ def session() -> Iterator[None]:
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
     """On a terminal only, so that logs stay quiet."""
-    if not sys.stderr.isatty():
+    if sys.stderr is None or not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console
@@ -88,7 +91,9 @@ def output_format(name: Any) -> str:
 
 def write(text: str) -> None:
     sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+    unwritten = memoryview(text.encode(errors="backslashreplace"))
+    while unwritten:  # Unbuffered, a write to a full disk takes what fits and raises nothing.
+        unwritten = unwritten[sys.stdout.buffer.write(unwritten) or 0 :]
 
 
 def show(subject: "Result | Comparison", format: str) -> None:
