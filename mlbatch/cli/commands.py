@@ -9,7 +9,7 @@ import typer
 
 import mlbatch
 from mlbatch.cli import console
-from mlbatch.cli.options import gather, with_settings
+from mlbatch.cli.options import StrictCommand, gather, with_settings
 from mlbatch.settings import NOT_FOR_TUNING, OUTPUT_FORMATS, Settings, choice, parsed
 
 _LOOK: dict[str, Any] = {
@@ -57,7 +57,7 @@ def _inputs(
     return [path for name in ("predictions", "labels") if (path := options.pop(name, None))], options
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 @with_settings()
 def evaluate(
     predictions: Predictions = None, labels: Labels = None, format: Format = None, config: Config = None, **flags: Any
@@ -72,7 +72,7 @@ def evaluate(
         console.exit_on_failed_gates(result)
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 def demo(folder: Annotated[str, typer.Argument(help="Where the sample goes.")] = "mlbatch-demo") -> None:
     """Write a small sample, and evaluate it."""
     with console.session():
@@ -83,7 +83,7 @@ def demo(folder: Annotated[str, typer.Argument(help="Where the sample goes.")] =
         console.show(mlbatch.evaluate(folder, by="language"), "table")
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 @with_settings()
 def inspect(
     predictions: Predictions = None,
@@ -107,7 +107,7 @@ def inspect(
         console.write(_as_json(description, format) or job_text(description))
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 def metrics(format: TableOrJson = "table") -> None:
     """List the metrics."""
     with console.session():
@@ -122,14 +122,14 @@ def _as_json(content: object, format: str) -> str | None:
     )
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 def report(run: str, format: Format = None, metric: Metrics = None, per_label: PerLabel = None) -> None:
     """Show a saved run, in any format and with any metric that it allows."""
     with console.session():
         console.show(mlbatch.load(run, metric or (), per_label), console.output_format(format))
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 def merge(
     runs: list[str],
     format: Format = None,
@@ -143,14 +143,14 @@ def merge(
         console.show(mlbatch.merge(runs, metric=metric or (), per_label=per_label, output=output), format)
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 def compare(baseline: str, candidate: str, format: Format = None, metric: Metrics = None) -> None:
     """Show how one saved run differs from another on the same rows."""
     with console.session():
         console.show(mlbatch.compare(baseline, candidate, metric or ()), console.output_format(format))
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 @with_settings(without=NOT_FOR_TUNING)
 def tune(
     predictions: Predictions = None,
@@ -180,7 +180,7 @@ def tune(
         console.say(repr(tuning))
 
 
-@libsvm.command()
+@libsvm.command(cls=StrictCommand)
 def encode(
     train: str,
     test: Annotated[str | None, typer.Argument()] = None,
@@ -193,7 +193,7 @@ def encode(
         console.write(f"Number of training classes (sets of labels) is {encode(train, test, output)}\n")
 
 
-@libsvm.command()
+@libsvm.command(cls=StrictCommand)
 def measure(test: str, result: str, classes: str, format: Format = None, metric: Metrics = None) -> None:
     """Score svm-predict's output against the test file's label sets."""
     with console.session():

@@ -8,6 +8,7 @@ from dataclasses import fields
 from typing import Annotated, Any
 
 import typer
+import typer.core
 
 from mlbatch.errors import UsageError, suggestion
 from mlbatch.settings import Settings, flag_name, switch
@@ -15,6 +16,27 @@ from mlbatch.settings import Settings, flag_name, switch
 Command = Callable[..., None]
 _FIELDS = {field.name: field for field in fields(Settings)}
 _KEYS = (*_FIELDS, "predictions", "labels", "format")
+
+
+class StrictCommand(typer.core.TyperCommand):
+    """Refuses a single option that is given twice with two values. Left alone, the last would win in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = list(args)
+        rest = super().parse_args(ctx, args)
+        options = [each for each in self.params if isinstance(each, typer.core.TyperOption) and not each.multiple]
+        parser = self.make_parser(ctx)
+        for option in options:
+            if option.is_flag:
+                for flags, value in ((option.opts, True), (option.secondary_opts, False)):
+                    parser.add_option(option, flags, option.name, action="append_const", const=value)
+            else:
+                parser.add_option(option, option.opts, option.name, action="append")
+        values = parser.parse_args(given)[0]
+        for option in options:
+            if len(set(values.get(option.name or "") or ())) > 1:
+                ctx.fail(f"{option.opts[0]} is given more than once, with different values. Give it once.")
+        return rest
 
 
 def with_settings(without: Collection[str] = ()) -> Callable[[Command], Command]:

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -115,3 +116,21 @@ def test_a_terminal_gets_progress_and_colour(tmp_path, plain):
                 screen += terminal.read(4096)
     assert b"Counting" in screen and (b"\x1b[32mpassed" in screen) != plain
     assert cli("evaluate", tmp_path).stderr == ""
+
+
+@pytest.mark.parametrize(
+    "twice", ["--threshold 0.2 --threshold=0.3", "--format json --format csv", "--ci --no-ci", "-o a --output b"]
+)
+def test_a_single_option_given_twice(folder, twice):
+    assert "more than once" in cli("evaluate", folder, *twice.split(), code=2).stderr
+    assert cli_json("evaluate", folder, "--top-k", "2", "--top-k=2", "--ci", "--ci")["conventions"]["top_k"] == 2
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_standard_output_that_is_full_or_closed(folder, unbuffered):
+    command = shlex.join([*COMMAND, "evaluate", str(folder), "--format", "json", "--per-label"])
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    subprocess.run(f"{command} > /dev/null", shell=True, check=True)  # So that the limit meets no kernel being cached.
+    for line in (f"ulimit -f 1; {command} > cut.json", f"{command} > /dev/full", f"{command} >&-"):
+        outcome = subprocess.run(["bash", "-c", line], env=environment, capture_output=True, text=True)
+        assert (outcome.returncode, outcome.stderr[:6], outcome.stderr.count("\n")) == (1, "Error:", 1), line
