@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from functools import wraps
+from contextlib import suppress
+from functools import partial, wraps
 from typing import Any
 
 import numba
 from numba import types
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable(error_model="numpy")
@@ -19,6 +21,16 @@ def _numba_type(spelling: str) -> Any:
     return types.Array(scalar, rest.count(",") + 1, "C", readonly=not rest.endswith("!")) if bracket else scalar
 
 
+def _compiled(function: Callable[..., Any], signatures: list[tuple[Any, ...]]) -> Any:
+    build = partial(numba.njit, signatures, nogil=True, error_model="numpy")
+    try:
+        return build(cache=True)(function)
+    except Exception:  # Nowhere to write, or a cache that a crash left empty or cut short. Its errors are of any type.
+        with suppress(RuntimeError, OSError):
+            FunctionCache(function).flush()  # So that the next run caches afresh.
+        return build(cache=False)(function)
+
+
 def kernel(arguments: str, each: tuple[str, ...] = ("",)) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """`arguments` is like "int64[] T[,]! boolean": `!` marks an array that is written, and T is each of `each`.
 
@@ -29,18 +41,12 @@ def kernel(arguments: str, each: tuple[str, ...] = ("",)) -> Callable[[Callable[
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         compiled: list[Callable[..., Any]] = []
 
-        def build(cache: bool) -> Any:
-            return numba.njit(signatures, nogil=True, cache=cache, error_model="numpy")(function)
-
         @wraps(function)
         def call(*values: Any) -> Any:
             if not compiled:
                 with _compiling:
                     if not compiled:
-                        try:
-                            compiled.append(build(cache=True))
-                        except (RuntimeError, OSError):  # Nowhere to write: a read-only install with no home.
-                            compiled.append(build(cache=False))
+                        compiled.append(_compiled(function, signatures))
             return compiled[0](*values)
 
         return call
