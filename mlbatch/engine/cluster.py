@@ -27,7 +27,7 @@ class ClusterEngine(Engine):
         self._await_workers()
         threads = client.nthreads().values()
         self.workers, self.threads_per_process = sum(threads), max(threads)
-        ours = build_id()
+        self.build = ours = build_id()
         if not all(client.run(find_spec, "mlbatch").values()):
             raise RunError("Some workers have no mlbatch. Install it in their environment.")
         if others := {str(theirs) for theirs in client.run(build_id, on_error="return").values()} - {ours}:

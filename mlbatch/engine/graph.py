@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
+from mlbatch.errors import RunError
 from mlbatch.storage.locations import Location, retrying
+from mlbatch.version import build_id
 
 Graph = dict[str, Any]
 Progress = Callable[[str, int, int], None]  # The stage, the tasks done, and all its tasks.
@@ -35,11 +37,12 @@ class Engine:
     fewest_rounds = 2  # Tasks for each worker.
 
     def __init__(self, progress: Progress | None) -> None:
+        self.build: str | None = None  # The source that every task must be run by, where it could differ.
         self.progress = progress or (lambda *_: None)
 
     def map(self, stage: str, function: Callable[..., R], items: Sequence[Any], shared: Any) -> list[R]:
         """function(shared, item) for each item. It may run twice, so it must change nothing that it is given."""
-        graph, keys = _mapping(stage, function, items, shared)
+        graph, keys = _mapping(stage, function, items, shared, self.build)
         return self.compute(stage, graph, keys) if keys else []
 
     def fold(
@@ -50,10 +53,10 @@ class Engine:
         shared: Any,
         merge: Callable[[Sequence[R]], R],
     ) -> R:
-        graph, keys = _mapping(stage, function, items, shared)
+        graph, keys = _mapping(stage, function, items, shared, self.build)
         while len(keys) > 1:
             groups = {_key("merge"): keys[start : start + _FAN_IN] for start in range(0, len(keys), _FAN_IN)}
-            graph |= {key: Task(key, _merge, merge, *map(TaskRef, parts)) for key, parts in groups.items()}
+            graph |= {key: Task(key, _merge, self.build, merge, *map(TaskRef, parts)) for key, parts in groups.items()}
             keys = list(groups)
         return self.compute(stage, graph, keys)[0]
 
@@ -68,18 +71,30 @@ def _key(stage: str) -> str:
     return f"mlbatch-{stage.split()[0].lower()}-{uuid.uuid4().hex}"
 
 
-def _mapping(stage: str, function: Callable[..., Any], items: Sequence[Any], shared: Any) -> tuple[Graph, list[str]]:
+def _mapping(
+    stage: str, function: Callable[..., Any], items: Sequence[Any], shared: Any, build: str | None
+) -> tuple[Graph, list[str]]:
     plan = _key("plan")
-    tasks = {(key := _key(stage)): Task(key, _call, function, TaskRef(plan), DataNode(None, item)) for item in items}
+    tasks = {
+        (key := _key(stage)): Task(key, _call, build, function, TaskRef(plan), DataNode(None, item)) for item in items
+    }
     return {plan: DataNode(plan, shared), **tasks}, list(tasks)
 
 
-def _call(function: Callable[..., R], shared: Any, item: Any) -> R:
+def _check_build(build: str | None) -> None:
+    """A worker may join a cluster at any time, so each task asks."""
+    if build is not None and build != (ours := build_id()):
+        raise RunError(f"The workers must run the same mlbatch as the client, {build!r}, but one has {ours!r}.")
+
+
+def _call(build: str | None, function: Callable[..., R], shared: Any, item: Any) -> R:
+    _check_build(build)
     checkpoint()
     # glibc keeps freed blocks up to the largest size it has seen freed. Else each batch's arrays fault in afresh.
     np.empty(31 << 20, np.uint8)
     return retrying(lambda: function(shared, item))
 
 
-def _merge(merge: Callable[[Sequence[R]], R], *parts: R) -> R:
+def _merge(build: str | None, merge: Callable[[Sequence[R]], R], *parts: R) -> R:
+    _check_build(build)
     return merge(parts)
