@@ -3,7 +3,8 @@
 import logging
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -31,9 +32,23 @@ from mlbatch.version import __version__
 
 Saved = str | os.PathLike[str] | Result
 _log = logging.getLogger("mlbatch")
+_first_caller: list[int] = []  # The id of the process.
 
 
-@reporting_faults()
+@contextmanager
+def _entry_point() -> Iterator[None]:
+    """Polars' threads do not survive a fork, and the child would wait for them for ever."""
+    _first_caller[:] = _first_caller or [os.getpid()]
+    if _first_caller != [os.getpid()]:
+        raise UsageError(
+            "mlbatch cannot run in a process that was forked after a call to it. Use threads, or start processes "
+            "with multiprocessing.get_context('spawn')."
+        )
+    with reporting_faults():
+        yield
+
+
+@_entry_point()
 def evaluate(predictions: Any, labels: Any = None, *, progress: Progress | None = None, **options: Any) -> Result:
     """Evaluates predictions against labels. Each is a path, URI, frame, matrix or list of label sets.
 
@@ -49,13 +64,13 @@ def evaluate(predictions: Any, labels: Any = None, *, progress: Progress | None 
     return _finished(_judged(Result(run), gates, baseline), settings.output)
 
 
-@reporting_faults()
+@_entry_point()
 def load(run: Saved, metric: str | Iterable[str] = (), per_label: bool | None = None) -> Result:
     """Opens a saved run, with its own metrics or any others that its statistics allow."""
     return Result(_shown(_run_of(run), metric, per_label))
 
 
-@reporting_faults()
+@_entry_point()
 def merge(
     *runs: Saved | Iterable[Saved], metric: str | Iterable[str] = (), per_label: bool | None = None, output: Any = None
 ) -> Result:
@@ -71,7 +86,7 @@ def merge(
     return _finished(Result(run), output)
 
 
-@reporting_faults()
+@_entry_point()
 def compare(baseline: Saved, candidate: Saved, metric: str | Iterable[str] = ()) -> Comparison:
     """How the candidate differs from the baseline, on the same rows and truth."""
     comparison = Comparison(*(_shown(_run_of(run), metric, None) for run in (baseline, candidate)))
@@ -86,7 +101,7 @@ def compare(baseline: Saved, candidate: Saved, metric: str | Iterable[str] = ())
     return comparison
 
 
-@reporting_faults()
+@_entry_point()
 def tune(
     predictions: Any,
     labels: Any = None,

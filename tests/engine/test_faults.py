@@ -216,3 +216,56 @@ def test_a_read_only_install_with_no_home(tables, tmp_path):
     outcome = process("evaluate", tables / "one", "--format", "json", "-o", "run", env=environment, cwd=tmp_path)
     assert (outcome.stderr, json.loads(outcome.stdout)["rows"]) == ("", 40_000)
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_a_worker_with_other_source_that_joins_in_mid_run_is_refused(tables, tmp_path):
+    shutil.copytree(Path(mlbatch.__file__).parent, tmp_path / "mlbatch", ignore=shutil.ignore_patterns("__pycache__"))
+    with (tmp_path / "mlbatch/metrics/sets.py").open("a") as source:
+        source.write("# Patched.\n")
+    joined = []
+    with local_cluster(1, silence_logs=100) as client:
+
+        def swap_workers(*_):
+            if not joined:
+                (first,) = client.nthreads()
+                command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address, "--no-nanny"]
+                command += ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+                joined.append(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL))
+                client.wait_for_workers(2, timeout=60)
+                client.retire_workers([first])
+
+        try:
+            refused(1, "must run the same mlbatch", tables / "p", tables / "t", scheduler=client, progress=swap_workers)
+        finally:
+            for worker in joined:
+                worker.kill()
+                worker.wait()
+
+
+FORKED = """
+import multiprocessing, mlbatch
+def rows(_):
+    try:
+        return mlbatch.evaluate([["a"]], [["a"]]).rows
+    except mlbatch.UsageError as error:
+        return error
+rows(0)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(*pool.map(rows, [0]))
+"""
+
+
+def test_a_forked_child_gets_an_error_and_does_not_hang():
+    assert "spawn" in subprocess.run([sys.executable, "-c", FORKED], capture_output=True, text=True, timeout=90).stdout
+
+
+@pytest.mark.parametrize("content", [b"", b"\x80\x05junk"])
+def test_a_broken_kernel_cache_heals(tmp_path, content):
+    write(tmp_path / "d", {"y_true": [[3]], "y_pred": [[3]]})
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    expected = process("evaluate", tmp_path / "d", env=environment).stdout
+    indexes = list(tmp_path.rglob("*.nbi"))
+    for index in indexes:
+        index.write_bytes(content)
+    assert process("evaluate", tmp_path / "d", env=environment).stdout == expected != ""
+    assert indexes and all(index.read_bytes() != content for index in indexes)
