@@ -44,6 +44,12 @@ CASES = [
     Case("options: 100,000 slices", Data("ids", 12 * M, slices=100 * K), "--by slice"),
     Case("options: weights", replace(SMALL, weighted=True), "--weight w"),
     Case("options: all cached", replace(IDS, rows=50 * M), through="cached"),
+    *(
+        Case(f"ids: {kind}{name}", Data("ids", 48 * M, ids=kind), arguments)
+        for kind in ("rising", "shuffled", "uuid")
+        for name, arguments in (("", ""), (", --id none", "--id none"))
+    ),
+    Case("options: --where", SLICED, "--where slice<>'s7'"),
     Case("files: one huge row group", Data("ids", 16 * M, file_rows=16 * M, row_group=16 * M)),
     Case("files: row groups of 500", Data("names", 6 * M, row_group=500)),
     Case("files: zstd", replace(NAMES, rows=24 * M, compression="zstd")),

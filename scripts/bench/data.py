@@ -30,6 +30,7 @@ class Data:
     dictionary: bool = True
     delta: bool = False
     pairing: str = ""  # For two tables: shuffled, ordered, uuid, long, hot or position.
+    ids: str = ""  # For one table: rising, shuffled or uuid.
 
     def folder(self, root: Path) -> Path:
         return root / "-".join(str(getattr(self, field.name)) for field in fields(self))
@@ -95,6 +96,13 @@ def top_k(data: Data, random: np.random.Generator, truth: pa.Array) -> tuple[pa.
     return vectors(np.take_along_axis(labels, order, 1)), np.take_along_axis(scores, order, 1)
 
 
+def uuid_texts(ids: np.ndarray) -> pa.Array:
+    factors = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9)
+    halves = np.stack([ids.astype(np.uint64) * np.uint64(factor) for factor in factors], axis=1)
+    text = pl.Series(pa.Array.from_buffers(pa.binary(16), len(ids), [None, pa.py_buffer(halves)])).bin.encode("hex")
+    return text.str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-").to_arrow()
+
+
 def columns(data: Data, part: int, rows: int) -> dict:
     random = np.random.default_rng([7, part])
     truth, pred = label_sets(data, random, rows)
@@ -145,6 +153,10 @@ def columns(data: Data, part: int, rows: int) -> dict:
         made["slice"] = (
             pl.select(pl.format("s{}", pl.Series(random.integers(0, data.slices, rows)))).to_series().to_arrow()
         )
+    if data.ids:
+        ids = np.arange(part * data.file_rows, part * data.file_rows + rows)
+        ids = ids if data.ids == "rising" else random.permutation(ids * 1_000_000_007 % data.rows)
+        made["id"] = uuid_texts(ids) if data.ids == "uuid" else ids
     if data.weighted:
         made["w"] = random.random(rows)
     return made
@@ -208,14 +220,7 @@ def write_pair(data: Data, pool: pa.Table, part: int, folder: Path) -> None:
             lists = table.column(0).chunk(0)
             table = pa.table({"id": ids[lists.value_parent_indices().to_numpy()], "label": lists.values})
         elif data.pairing == "uuid":
-            halves = np.stack(
-                [ids.astype(np.uint64) * np.uint64(factor) for factor in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9)],
-                axis=1,
-            )
-            text = pl.Series(pa.Array.from_buffers(pa.binary(16), len(ids), [None, pa.py_buffer(halves)])).bin.encode(
-                "hex"
-            )
-            table = table.append_column("id", text.str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-").to_arrow())
+            table = table.append_column("id", uuid_texts(ids))
         elif data.pairing != "position":
             table = table.append_column(
                 "id", pa.array(np.where(ids % 4 == 0, 0, ids) if data.pairing == "hot" else ids)
@@ -236,14 +241,15 @@ def build(data: Data, root: Path) -> list[str]:
                 pool = pa.table(columns(data, 0, min(rows, 1_000_000)))
                 list(threads.map(lambda part: write_pair(data, pool, part, folder), parts))
             else:
+                distinct = len(parts) if data.ids else DISTINCT_FILES
                 paths = [folder / f"part-{part}.{data.format}" for part in parts]
                 list(
                     threads.map(
                         lambda part: write(data, pa.table(columns(data, part, rows)), paths[part]),
-                        parts[:DISTINCT_FILES],
+                        parts[:distinct],
                     )
                 )
-                for part in parts[DISTINCT_FILES:]:
+                for part in parts[distinct:]:
                     os.link(paths[part % DISTINCT_FILES], paths[part])
         if data.delta:
             import deltalake
