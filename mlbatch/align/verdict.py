@@ -47,7 +47,7 @@ def enforce(audit: Audit, policies: Policies, sides: Sequence[Side], unused_colu
         stop(
             f"conflicting {role}",
             "id",
-            f"whose rows differ in the --{role} column, which is not read as long",
+            f"whose rows differ in the column for {str(role)!r}, which is not read as long",
             f"If it too has one label on each row, give {role.layout_flag} long. Else give each id one value.",
         )
     if lines:

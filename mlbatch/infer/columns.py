@@ -38,7 +38,7 @@ class UnknownColumn(UsageError):
     def named(cls, name: str, tables: Sequence[Table], option: str) -> "UnknownColumn":
         columns = list(dict.fromkeys(column for table in tables for column in table.columns))
         where = " or ".join(table.name for table in tables)
-        hint = suggestion(name, columns) or (" Put text in single quotes." if option == "--where" else "")
+        hint = suggestion(name, columns) + (" Put text in single quotes." if option == "--where" else "")
         error = cls(f"{option}: no column {name!r} in {where}.{hint} Columns: {listed(columns, 30)}.")
         error.wanted = (name,)
         return error
