@@ -57,10 +57,15 @@ def are_whole(texts: pl.Series) -> bool:
     return bool((texts.str.contains(WHOLE_NUMBER) & texts.cast(pl.Int64, strict=False).is_not_null()).all())
 
 
-def text_ids(texts: pl.Series) -> pl.Series | None:
-    """The ids that the texts spell, if they all do. pandas writes 7.0 for an id beside a NaN, and NumPy 7."""
-    digits = texts.str.replace(r"\.0?$", "")
-    return digits.cast(pl.Int64) if are_whole(digits) else None
+def text_ids(texts: pl.Series) -> pl.Series:
+    """Null for a text that spells no id. pandas writes 7.0 for an id beside a NaN, and NumPy 7."""
+    digits = pl.lit(texts).str.replace(r"\.0?$", "")
+    return pl.select(pl.when(digits.str.contains(WHOLE_NUMBER)).then(digits.cast(pl.Int64, strict=False))).to_series()
+
+
+def _unsigned(ids: Array) -> Array:
+    """So that one comparison finds the negative ids with the large ones."""
+    return ids.view(f"u{ids.itemsize}") if ids.itemsize >= 4 else ids.astype(np.int32).view(np.uint32)
 
 
 class Codebook:
@@ -140,7 +145,10 @@ class Codebook:
         if not is_text(labels.type):
             if not as_ids:
                 raise BadCell(0, "found numbers where other files have names. Write every file the same way")
-            return self._check(self._from_ids(as_whole_numbers(labels, "label ids", _IF_NOT_IDS[role])), labels)
+            ids = as_whole_numbers(labels, "label ids", _IF_NOT_IDS[role])
+            return (
+                ids.astype(np.int32, copy=False) if self._are_codes(ids) else self._check(self._from_ids(ids), labels)
+            )
         if not as_ids and not pa.types.is_dictionary(labels.type):
             return self._check(self._from_names(to_texts(labels)), labels)
         dictionary, indices = dictionary_of(labels)
@@ -157,9 +165,8 @@ class Codebook:
     def _from_id_texts(self, texts: pl.Series) -> Array:
         """A text that is no id is unknown. If a row uses it, the column is read again as names."""
         unused = texts.is_in(["", *self.ignored]).to_numpy()
-        digits = texts.str.replace(r"\.0?$", "")
-        ids = digits.cast(pl.Int64, strict=False)
-        is_id = (digits.str.contains(WHOLE_NUMBER) & ids.is_not_null()).to_numpy() & ~unused
+        ids = text_ids(texts)
+        is_id = ids.is_not_null().to_numpy() & ~unused
         if self.vocabulary is not None and not self.vocabulary.is_numeric:
             is_id &= ~texts.is_in(self.vocabulary.texts.implode()).to_numpy()
         codes = np.where(unused, np.int32(IGNORED), np.int32(_UNKNOWN))
@@ -176,20 +183,25 @@ class Codebook:
         unused = texts.is_in(["", *self.ignored]) if self.ignored else texts.str.len_bytes() == 0
         return np.where(unused.to_numpy(), np.int32(IGNORED), codes) if unused.any() else codes
 
+    @cached_property
+    def _id_limit(self) -> int | None:
+        """Ids below this are places. None where they are names."""
+        if self.vocabulary is None:
+            return DIRECT_IDS if self.direct else None
+        return None if self.vocabulary.matches_ids_by_name else self.vocabulary.size
+
+    def _are_codes(self, ids: Array) -> bool:
+        return self._id_limit is not None and not self.ignored and _unsigned(ids).max() < self._id_limit
+
     def _from_ids(self, ids: Array) -> Array:
         vocabulary = self.vocabulary
-        by_name = not self.direct if vocabulary is None else vocabulary.matches_ids_by_name
-        if by_name:
+        if self._id_limit is None:
             distinct, indices = dictionary_of(to_arrow(ids))
             table = self._from_names(to_polars(distinct).cast(pl.String))
             odd = (to_numpy(distinct) < 0) | (to_numpy(distinct) >= 2**63) if vocabulary is None else False
             return look_up(np.where(odd & (table != IGNORED), np.int32(_UNKNOWN), table), indices)
-        limit = DIRECT_IDS if vocabulary is None else vocabulary.size
-        unsigned = ids.view(f"u{ids.itemsize}") if ids.itemsize >= 4 else ids.astype(np.int32).view(np.uint32)
-        if not self.ignored and unsigned.max() < limit:  # One pass finds negative ids too.
-            return ids.astype(np.int32, copy=False)
         ignored = np.isin(ids, self._ignored_ids) if len(self._ignored_ids) != 1 else ids == self._ignored_ids[0]
-        outside = (unsigned >= limit) & ~ignored
+        outside = (_unsigned(ids) >= self._id_limit) & ~ignored
         codes = ids.astype(np.int32)
         codes[ignored | outside] = 0
         codes = self.from_places(codes)

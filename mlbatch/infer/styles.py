@@ -85,11 +85,9 @@ def with_label_kind(reading: Reading, parts: list[Entries], given: Given) -> Rea
     from_text = any(is_text(part.items.type) for part in parts)
     if not len(labels):
         return replace(reading, from_text=from_text)
-    ids: pl.Series | None = labels.cast(pl.Float64, strict=False)
-    if from_text:
-        names = given.vocabulary.names if given.vocabulary and not given.vocabulary.is_numeric else ()
-        ids = text_ids(labels) if set(names).isdisjoint(labels) else None
-    if ids is None:
+    ids = text_ids(labels) if from_text else labels.cast(pl.Float64, strict=False)
+    declared = given.vocabulary.names if given.vocabulary and not given.vocabulary.is_numeric else ()
+    if from_text and (ids.has_nulls() or not set(declared).isdisjoint(labels)):
         return replace(reading, label_kind=LabelKind.NAMES, from_text=True)
     return replace(reading, label_kind=LabelKind.IDS, from_text=from_text, large_ids=bool((ids >= DIRECT_IDS).any()))
 

@@ -1,6 +1,6 @@
 """A fixed hash. Saved runs depend on it, so it is the same on every worker and in every release."""
 
-from numpy import int64, uint32, uint64
+from numpy import empty, int64, uint32, uint64
 
 from mlbatch.arrays import Array
 from mlbatch.kernels.compile import inlined, kernel
@@ -21,26 +21,46 @@ def hash_integers(values: Array, out: Array) -> None:
         out[row] = _mix(values[row])
 
 
+@inlined
+def _step(state: uint64, byte: int) -> uint64:
+    """Of FNV-1a."""
+    return (state ^ uint64(byte)) * uint64(0x100000001B3)
+
+
+@inlined
+def _finish(state: uint64, data: Array, start: int, done: int, stop: int) -> uint64:
+    """Takes in a text's bytes from `done` on. But a text that spells a whole number hashes as that number."""
+    negative = stop - start > 1 and data[start] == 45
+    digit = start + negative
+    whole = 0 < stop - digit <= 20 and (data[digit] != 48 or stop - start == 1)
+    number = uint64(0)
+    while whole and digit < stop:
+        whole = 48 <= data[digit] <= 57
+        number = number * uint64(10) + uint64(data[digit]) - uint64(48)
+        digit += 1
+    if whole:
+        return _mix(uint64(0) - number if negative else number)
+    for entry in range(uint64(done), uint64(stop)):
+        state = _step(state, data[entry])
+    return _mix(state)
+
+
 @kernel("int64[] uint8[] uint64[]!")
 def hash_texts(offsets: Array, data: Array, out: Array) -> None:
-    """FNV-1a, mixed. Text that spells a whole number hashes as that number, so that 7 and "7" agree."""
-    for row in range(len(out)):
-        start, stop = offsets[row], offsets[row + 1]
-        negative = stop - start > 1 and data[start] == 45
-        first = start + negative
-        whole = 0 < stop - first <= 20 and (data[first] != 48 or stop - start == 1)
-        number = uint64(0)
-        while whole and first < stop:
-            whole = 48 <= data[first] <= 57
-            number = number * uint64(10) + uint64(data[first]) - uint64(48)
-            first += 1
-        if not whole:
-            number = uint64(0xCBF29CE484222325)
-            for entry in range(uint64(start), uint64(stop)):
-                number = (number ^ uint64(data[entry])) * uint64(0x100000001B3)
-        elif negative:
-            number = uint64(0) - number
-        out[row] = _mix(number)
+    """FNV-1a, mixed; 7 and "7" agree. Each step waits for the one before it, so four texts go side by side."""
+    seed = uint64(0xCBF29CE484222325)
+    for row in range(0, len(out) - 3, 4):
+        a, b, c, d, end = offsets[row], offsets[row + 1], offsets[row + 2], offsets[row + 3], offsets[row + 4]
+        shared = min(b - a, c - b, d - c, end - d)
+        first = second = third = fourth = seed
+        for at in range(shared):
+            first, second = _step(first, data[uint64(a + at)]), _step(second, data[uint64(b + at)])
+            third, fourth = _step(third, data[uint64(c + at)]), _step(fourth, data[uint64(d + at)])
+        out[row], out[row + 1], out[row + 2], out[row + 3] = first, second, third, fourth
+        for each in range(row, row + 4):
+            out[each] = _finish(out[each], data, offsets[each], offsets[each] + shared, offsets[each + 1])
+    for row in range(len(out) // 4 * 4, len(out)):
+        out[row] = _finish(seed, data, offsets[row], offsets[row], offsets[row + 1])
 
 
 @kernel("int64[] int32[]! int64[]! int64 int32[]!")
@@ -66,12 +86,14 @@ def number_keys(keys: Array, slots: Array, known: Array, count: int, numbers: Ar
 @kernel("uint64[] int64[] int32[] uint64[]")
 def digest_rows(id_hashes: Array, offsets: Array, codes: Array, label_hashes: Array) -> tuple[int64, int64]:
     """Hashes each row's id with its labels, in any order. Sums the top and bottom 24 bits, so as not to overflow."""
+    running = empty(len(codes) + 1, uint64)  # A loop over each row's labels would stall at every row's end.
+    running[0] = total = uint64(0)
+    for entry in range(len(codes)):
+        total += label_hashes[uint32(codes[entry])]
+        running[entry + 1] = total
     high = low = int64(0)
     for row in range(len(id_hashes)):
-        total = id_hashes[row]
-        for entry in range(uint64(offsets[row]), uint64(offsets[row + 1])):
-            total += label_hashes[uint32(codes[entry])]
-        value = _mix(total)
+        value = _mix(id_hashes[row] + running[uint64(offsets[row + 1])] - running[uint64(offsets[row])])
         high += int64(value >> uint64(40))
         low += int64(value & uint64(0xFFFFFF))
     return high, low

@@ -21,12 +21,15 @@ def match_sets(
     stamps: Array,
     tally: Array,
     sizes: Array,
-) -> None:
+) -> int:
     """Adds to each cell's (support, tp, fp), and gives each row's (true size, predicted size, hits).
+
+    Returns how many entries repeat a label of their row.
 
     An entry's cell counts from its row's first cell. Empty `first_cells` are all 0, and empty `weights` all 1.
     A repeat adds 0, which is cheaper than a branch.
     """
+    repeats = len(true_codes) + len(pred_codes)
     for row in range(len(true_offsets) - 1):
         in_truth, in_pred = int32(2 * row + 1), int32(2 * row + 2)
         first_cell = uint64(first_cells[row] if len(first_cells) else 0)
@@ -47,6 +50,8 @@ def match_sets(
             cell = first_cell + uint32(pred_cells[entry])
             tally[uint64(3) * cell + uint64(2) - uint64(hit)] += weight * new
         sizes[0, row], sizes[1, row], sizes[2, row] = true_size, pred_size, hits
+        repeats -= true_size + pred_size
+    return repeats
 
 
 @kernel("int64[] int32[] int32[]! boolean[]!")

@@ -209,6 +209,7 @@ def _recipe(inference: Inference, settings: Settings, metrics: list[Metric], hol
         gains=_gains(inference.codebook, settings) if "gains" in holds else None,
         confusions=bool(settings.confusions),
         slicings=tuple(Slicing(cross, names) for cross in inference.by),
+        digest=bool(inference.sides[0].ids) and not inference.sides[0].ids_are_scoped,
         buckets=settings.ci,
         weighted=settings.weight is not None,
     )

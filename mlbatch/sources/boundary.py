@@ -19,12 +19,15 @@ class UnsoundColumn(Exception):
     pass
 
 
-def checked(array: pa.Array) -> pa.Array:
+def checked(array: pa.Array, are_offsets_computed: bool) -> pa.Array:
     """The column with sound offsets, dictionary indices and UTF-8, and in a type that the decoders know."""
     array = array.storage if isinstance(array, pa.ExtensionArray) else array
     if _is_number(array.type):
         return array
-    _check(array)
+    if are_offsets_computed and pa.types.is_list(array.type):
+        _check(array.flatten())
+    else:
+        _check(array)
     # Many of PyArrow's functions do not take the string views that Polars writes.
     return to_polars(array).to_arrow() if "_view" in str(array.type) else array
 

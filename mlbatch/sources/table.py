@@ -79,6 +79,7 @@ class Format:
     """Reads one kind of file."""
 
     is_text = False  # Whether numbers arrive as text.
+    computes_offsets = False  # Whether the reader works out where each list ends, and takes no file's word for it.
 
     def describe(self, file: File) -> Description:
         raise NotImplementedError
@@ -182,7 +183,9 @@ def read_chunks(format: Format, partition: Partition, projection: Projection) ->
     file, start, step = partition.file, partition.start, projection.most_rows
     with naming_faults(file):
         for batch in format.read(partition, projection):
-            columns = {name: _checked(column, name, file) for name, column in zip(projection.names, batch.columns)}
+            columns = {
+                name: _checked(column, name, file, format) for name, column in zip(projection.names, batch.columns)
+            }
             chunk = Chunk(columns, batch.num_rows, partition, start)
             for offset in range(0, chunk.rows, step):
                 yield chunk if chunk.rows <= step else chunk.slice(offset, min(offset + step, chunk.rows))
@@ -192,9 +195,9 @@ def read_chunks(format: Format, partition: Partition, projection: Projection) ->
         raise DataError(f"{file.name} is damaged: it holds fewer rows than it says. Write it again.")
 
 
-def _checked(column: pa.Array, name: str, file: File) -> pa.Array:
+def _checked(column: pa.Array, name: str, file: File, format: Format) -> pa.Array:
     try:
-        return checked(column)
+        return checked(column, format.computes_offsets)
     except UnsoundColumn as fault:
         raise DataError(f"{file.name}, column {name!r}: {fault}.") from None
 

@@ -34,6 +34,7 @@ class Recipe:
     gains: ByLabel | None = None
     confusions: bool = False
     slicings: tuple[Slicing, ...] = ()
+    digest: bool = False  # Of the ids and their truth.
     buckets: bool = False
     weighted: bool = False
 
@@ -70,7 +71,8 @@ class Counter:
         weights, labels = batch.values.get("weight"), self._label_count(batch)
         if scores is not None:
             listed, scores = scores, distinct(scores, np.zeros(labels, np.int32))
-            self._count_repeats("score", listed, scores.lengths if scores is not listed else None)
+            if scores is not listed:
+                self._count_repeats("score", listed, scores.lengths)
         # These lists are counted nowhere else, but their labels are among the run's.
         uncounted = {name: lists for name, lists in batch.lists.items() if name != "truth"}
         if recipe.rule is not None and scores is not None:
@@ -81,16 +83,17 @@ class Counter:
         slices = [slicing.codes(batch) for slicing in recipe.slicings]
         groups = [[codes, *buckets] for codes in slices] or [buckets]
         for tallies, group in zip(self._tallies, groups):
-            sizes = self._match(tallies, group, truth, pred, weights, labels)
+            sizes, has_repeats = self._match(tallies, group, truth, pred, weights, labels)
         if self.codebook.vocabulary is None:
             self._see_labels(uncounted, slices, [truth, pred] if recipe.weighted else [])
-        truth_repeats = self._count_repeats("truth", truth, sizes[0])
-        self._count_repeats("pred", pred, sizes[1])
-        if not (batch.ids or recipe.confusions or recipe.ranks or recipe.top_depth or self.runs):
+        if has_repeats:
+            self._count_repeats("truth", truth, sizes[0])
+            self._count_repeats("pred", pred, sizes[1])
+        if not (recipe.digest or recipe.confusions or recipe.ranks or recipe.top_depth or self.runs):
             return
-        if truth_repeats:
+        if has_repeats:
             truth = distinct(truth, np.zeros(labels, np.int32))
-        if batch.ids:
+        if recipe.digest:
             self._add_to_digest(batch, truth, labels)
         if recipe.confusions:
             self._confuse(truth, distinct(Lists(pred.offsets, pred.codes), np.zeros(labels, np.int32)), weights, labels)
@@ -101,14 +104,11 @@ class Counter:
             if self.runs is not None:
                 self.runs.add(Held(scores, members(scores, truth, labels), slices, weights, *buckets), labels)
 
-    def _count_repeats(self, role: str, lists: Lists, sizes: Array | None) -> bool:
+    def _count_repeats(self, role: str, lists: Lists, sizes: Array) -> None:
         """For the checks: a set seldom lists a label twice, and a vector nearly always repeats a value."""
-        if sizes is None or sizes.sum(dtype=np.int64) == lists.offsets[-1]:
-            return False
         lengths = lists.lengths
         rows = pl.DataFrame({"length": lengths, "size": sizes.astype(np.int64)}).filter(lengths > sizes)
         self._repeats = [summed([*self._repeats, rows.with_columns(role=pl.lit(role), rows=pl.lit(1, pl.Int64))])]
-        return True
 
     def _see_labels(self, uncounted: dict[str, Lists], slices: list[Array], weighted: list[Lists]) -> None:
         """A label counts in the run's macro averages, and its slice's, even if it is only scored or weighs nothing."""
@@ -129,7 +129,8 @@ class Counter:
 
     def _match(
         self, tallies: _Tallies, group: list[Array], truth: Lists, pred: Lists, weights: Array | None, labels: int
-    ) -> Array:
+    ) -> tuple[Array, bool]:
+        """Each row's sizes, and whether any row repeats a label."""
         tally = tallies.label_counts
         true_cells, pred_cells, first_cells = truth.labels, pred.labels, np.empty(0, np.int32)
         grid = tally.grid([*map(extent, group), labels], len(true_cells) + len(pred_cells))
@@ -140,14 +141,14 @@ class Counter:
         elif group:
             first_cells = cell_numbers(group, grid.shape[:-1])
         sizes, stamps = np.empty((3, len(truth)), np.int32), np.zeros(labels, np.int32)
-        match_sets(
+        repeats = match_sets(
             *(truth.offsets, truth.labels, true_cells, pred.offsets, pred.labels, pred_cells, first_cells),
             *(np.empty(0, np.int64) if weights is None else weights, stamps, grid.reshape(-1), sizes),
         )
         if self.codebook.vocabulary is None:
             self._seen[:labels] |= stamps != 0
         tallies.overlaps.add([*group, *sizes], *([None] if weights is None else [None, weights]))
-        return sizes
+        return sizes, repeats > 0
 
     def _ranking_facts(
         self, truth: Lists, true_sizes: Array, scores: Lists, weights: Array | None, labels: int

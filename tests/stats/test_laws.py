@@ -73,4 +73,6 @@ def test_the_hash_never_changes():
     texts = hashed(as_bytes(pa.array(["7", "-7", "007", "a"])))
     assert texts[:2].tolist() == hashed(np.array([7, -7])).tolist() and texts[2] != texts[0]
     assert texts[3] == hashed(np.array([0xAF63DC4C8601EC8C], np.uint64))[0]  # FNV-1a of "a".
+    many = ["7", "", "-7", "a", "007", "a" * 40, "b" * 41, "12x", "c" * 39]
+    assert hashed(as_bytes(pa.array(many))).tolist() == [hashed(as_bytes(pa.array([text])))[0] for text in many]
     assert isinstance(as_bytes(pa.array([], pa.string())), Lists)

@@ -28,6 +28,7 @@ _OPTIONS: dict[str, Any] = {
 @dataclass(frozen=True)
 class ParquetFormat(Format):
     label_names: dict[str, list[str]] | None = None  # What the ids of every file must stand for.
+    computes_offsets = True
 
     def describe(self, file: File) -> Description:
         with file.place.open() as source:
