@@ -3,9 +3,14 @@
 from numpy import uint64
 
 from mlbatch.arrays import Array
-from mlbatch.kernels.compile import kernel
+from mlbatch.kernels.compile import inlined, kernel
 
 _QUOTE, _BACKSLASH, _SPACE, _LINE_FEED, _RETURN = b'"\\ \n\r'
+
+
+@inlined
+def _ends_line(byte: int) -> bool:
+    return (byte == _LINE_FEED) | (byte == _RETURN)
 
 
 @kernel("uint8[] int64 int64 boolean")
@@ -24,7 +29,7 @@ def scan_quotes(data: Array, delimiter: int, columns: int, escapes: bool) -> tup
         if byte == delimiter:
             column += 1
             cell_start = at
-        elif byte in (_LINE_FEED, _RETURN):
+        elif _ends_line(byte):
             column = 0
             end = cell_start = at
         elif byte == _BACKSLASH and escapes:
@@ -37,10 +42,12 @@ def scan_quotes(data: Array, delimiter: int, columns: int, escapes: bool) -> tup
                 byte = data[uint64(at)]
                 at += 1
                 reached += byte == delimiter
+                if byte > _QUOTE and not escapes:  # Most text, in one test.
+                    continue
                 if byte == _QUOTE:
                     is_closed = at < size and data[uint64(at)] != _QUOTE
                     at += not is_closed
-                elif byte in (_LINE_FEED, _RETURN):
+                elif _ends_line(byte):
                     fits_rows &= reached == columns - 1 or at - 1 == line_start
                     has_lines, reached, line_start = True, 0, at
                 elif byte == _BACKSLASH and escapes:
@@ -52,7 +59,7 @@ def scan_quotes(data: Array, delimiter: int, columns: int, escapes: bool) -> tup
             while at < size - 1 and data[uint64(at)] == _SPACE:
                 at += 1
             byte = data[uint64(at)]
-            ends_cell = byte == delimiter or byte in (_LINE_FEED, _RETURN, _SPACE)
+            ends_cell = (byte == delimiter) | _ends_line(byte) | (byte == _SPACE)
             if not ends_cell and (has_lines or was_escaped):
                 misplaced = cell_start
                 break

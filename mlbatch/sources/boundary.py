@@ -1,5 +1,7 @@
 """Checks each column once, as it leaves its reader. Polars and the kernels crash on what they are told to trust."""
 
+from enum import Enum, auto
+
 import numpy as np
 import pyarrow as pa
 
@@ -19,17 +21,29 @@ class UnsoundColumn(Exception):
     pass
 
 
-def checked(array: pa.Array, are_offsets_computed: bool) -> pa.Array:
+class Trust(Enum):
+    """What a format's reader guarantees."""
+
+    NOTHING = auto()
+    OFFSETS = auto()  # It works out where each list and text ends, and takes no file's word for it.
+    ALL = auto()  # It builds the columns from text that it has validated.
+
+
+def checked(array: pa.Array, trust: Trust) -> pa.Array:
     """The column with sound offsets, dictionary indices and UTF-8, and in a type that the decoders know."""
     array = array.storage if isinstance(array, pa.ExtensionArray) else array
-    if _is_number(array.type):
+    if trust is Trust.ALL or _is_number(array.type):
         return array
-    if are_offsets_computed and pa.types.is_list(array.type):
-        _check(array.flatten())
-    else:
-        _check(array)
+    items = array.flatten() if trust is Trust.OFFSETS and pa.types.is_list(array.type) else array
+    if trust is not Trust.OFFSETS or not _is_ascii(items):
+        _check(items)
     # Many of PyArrow's functions do not take the string views that Polars writes.
     return to_polars(array).to_arrow() if "_view" in str(array.type) else array
+
+
+def _is_ascii(array: pa.Array) -> bool:
+    """Far quicker to tell than whether each text is UTF-8."""
+    return pa.types.is_string(array.type) and np.frombuffer(array.buffers()[2] or b"", np.uint8).max(initial=0) < 128
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mlbatch.arrays import Array, text_array, to_arrow
 from mlbatch.errors import DataError, RunError
-from mlbatch.sources.boundary import UnsoundColumn, checked
+from mlbatch.sources.boundary import Trust, UnsoundColumn, checked
 from mlbatch.sources.projection import Lookout, Projection
 from mlbatch.sources.text_types import TextType
 from mlbatch.storage.locations import Location, is_transfer_fault
@@ -79,7 +79,7 @@ class Format:
     """Reads one kind of file."""
 
     is_text = False  # Whether numbers arrive as text.
-    computes_offsets = False  # Whether the reader works out where each list ends, and takes no file's word for it.
+    trust = Trust.NOTHING
 
     def describe(self, file: File) -> Description:
         raise NotImplementedError
@@ -197,7 +197,7 @@ def read_chunks(format: Format, partition: Partition, projection: Projection) ->
 
 def _checked(column: pa.Array, name: str, file: File, format: Format) -> pa.Array:
     try:
-        return checked(column, format.computes_offsets)
+        return checked(column, format.trust)
     except UnsoundColumn as fault:
         raise DataError(f"{file.name}, column {name!r}: {fault}.") from None
 

@@ -13,6 +13,7 @@ from pyarrow import csv
 from mlbatch.arrays import text_array, to_arrow, to_numpy
 from mlbatch.errors import DataError, listed, quoted
 from mlbatch.settings import Quote
+from mlbatch.sources.boundary import Trust
 from mlbatch.sources.formats.header import BOM, Header, HeaderFinder
 from mlbatch.sources.formats.quoting import QUOTING_ADVICE, Block, RowCutter
 from mlbatch.sources.formats.streams import open_as_utf8
@@ -25,6 +26,7 @@ class DelimitedFormat(Format):
     finder: HeaderFinder
     encoding: str
     is_text = True
+    trust = Trust.ALL
 
     def describe(self, file: File) -> Description:
         header = self._header(file)

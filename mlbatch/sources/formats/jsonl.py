@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.errors import DataError, listed
+from mlbatch.sources.boundary import Trust
 from mlbatch.sources.formats.streams import as_batch, line_blocks, numbered_lines, refuse_lines
 from mlbatch.sources.projection import LateColumnsFound, Lookout, Projection
 from mlbatch.sources.table import Description, File, Format, Partition, naming_faults
@@ -24,6 +25,7 @@ _Schema = dict[str, pl.DataType]
 class JsonLinesFormat(Format):
     encoding: str
     is_certain: bool = False  # Whether the user named the format.
+    trust = Trust.ALL
 
     def describe(self, file: File) -> Description:
         for number, block in self._blocks(file):

@@ -12,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.errors import DataError
+from mlbatch.sources.boundary import Trust
 from mlbatch.sources.formats.matrices import role_of
 from mlbatch.sources.formats.streams import BLOCK, as_batch, numbered_lines, refuse_lines
 from mlbatch.sources.projection import Projection
@@ -38,6 +39,7 @@ def split_labels(lines: pl.DataFrame, file: File) -> pl.DataFrame:
 class LibsvmFormat(Format):
     is_truth: bool
     encoding: str
+    trust = Trust.ALL
 
     def describe(self, file: File) -> Description:
         header, scored = self._inspect(file)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mlbatch.errors import DataError
+from mlbatch.sources.boundary import Trust
 from mlbatch.sources.projection import Projection
 from mlbatch.sources.table import Description, File, Format, Partition
 
@@ -28,7 +29,7 @@ _OPTIONS: dict[str, Any] = {
 @dataclass(frozen=True)
 class ParquetFormat(Format):
     label_names: dict[str, list[str]] | None = None  # What the ids of every file must stand for.
-    computes_offsets = True
+    trust = Trust.OFFSETS
 
     def describe(self, file: File) -> Description:
         with file.place.open() as source:

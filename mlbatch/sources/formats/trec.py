@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mlbatch.arrays import to_arrow, to_numpy
+from mlbatch.sources.boundary import Trust
 from mlbatch.sources.formats.streams import numbered_lines, refuse_lines
 from mlbatch.sources.projection import Projection
 from mlbatch.sources.table import Description, File, Format, Partition
@@ -19,6 +20,7 @@ class TrecFormat(Format):
     is_truth: bool
     encoding: str
     is_text = True
+    trust = Trust.ALL
 
     def describe(self, file: File) -> Description:
         schema = pa.schema((name, pa.large_string()) for name in self._places)
