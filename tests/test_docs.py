@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from mlbatch.settings import Settings, flag_name
 
@@ -40,3 +41,15 @@ def test_every_option_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
     short = {"metric": "`-m`", "output": "`-o"}
     assert not [name for name in Settings.__dataclass_fields__ if short.get(name, flag_name(name)) not in manual]
+
+
+def test_the_cron_line_shows_a_failed_run(tmp_path):
+    (line,) = re.findall(r"^0 4 \* \* \* (.*)", (ROOT / "docs/jobs.md").read_text(), re.MULTILINE)
+    line = line.replace("/srv/eval", ".").replace("/var/lib/node_exporter", ".")
+    (tmp_path / "nightly.toml").write_text('predictions = "mlbatch-demo"\nformat = "prometheus"\n')
+    for before, code in (("true", 2), ("mlbatch demo", 0)):
+        run(["sh", "-c", f"{before}; {line}"], tmp_path)
+        families = text_string_to_metric_families((tmp_path / "nightly.prom").read_text())
+        samples = [sample for family in families for sample in family.samples]
+        assert (samples[-1].name, samples[-1].value) == ("mlbatch_exit_code", code)
+        assert {sample.labels["name"] for sample in samples} == {"nightly"} and (len(samples) > 1) == (code == 0)

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mlbatch
-from mlbatch.align import buckets
+from mlbatch.align import buckets, repeats
+from mlbatch.pipeline import stages
 from tests.support import cli, named, only, refused, sets_of, stable, synthetic, write
 
 DATA = synthetic(80, labels=5, levels=10)
@@ -188,3 +189,41 @@ def test_a_task_that_runs_twice_counts_once(tiny_tasks, monkeypatch, joined):
     monkeypatch.setattr(graph, "retrying", lambda action: [action(), action()][1])
     predictions, labels = two_tables()
     assert stable(mlbatch.evaluate(predictions[::-1], labels, **OPTIONS)) == joined
+
+
+@pytest.mark.parametrize("spell", [int, "row-{}".format])
+@pytest.mark.parametrize("order", ["rising", "shuffled"])
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_one_tables_ids_are_checked_by_default(tiny_tasks, tmp_path, monkeypatch, spell, order, in_memory):
+    monkeypatch.setattr(stages, "_HASHES_IN_MEMORY", 10**9 if in_memory else 0)
+    monkeypatch.setattr(repeats, "_CACHED_HASHES", 64)
+    joins, original = [], stages.Stages._count_joined
+    monkeypatch.setattr(stages.Stages, "_count_joined", lambda self: joins.append(1) or original(self))
+    ids = np.arange(3000) if order == "rising" else np.random.default_rng(0).permutation(3000)
+    columns = sets_of(*[("a", "a")] * 3000) | {"ID": list(map(spell, ids))}
+    assert mlbatch.evaluate(write(tmp_path, columns, range(200, 3000, 200))).rows == 3000 and not joins
+    write(tmp_path / "retry", sets_of(("a", "a")) | {"ID": [spell(1234)]})
+    refused(4, "1 repeated id, such as (row-)?1234", tmp_path)
+    assert mlbatch.evaluate(tmp_path, duplicates="first").rows == 3000
+
+
+@pytest.mark.parametrize("ids", [[1, 2], [2, 1], ["x", "y"]])
+def test_the_default_id_may_repeat_in_another_folder_or_slice(tmp_path, ids):
+    rows = sets_of(("a", "a"), ("a", "b")) | {"id": ids}
+    for day in (1, 2):
+        write(tmp_path / f"day={day}", rows)
+    assert mlbatch.evaluate(tmp_path).rows == mlbatch.evaluate(tmp_path, cache=tmp_path / "cache").rows == 4
+    refused(4, "2 repeated ids", tmp_path, id="id")
+    models = pa.concat_tables(pa.table(rows | {"model": [name] * 2}) for name in "ab")
+    refused(4, "2 repeated ids", models)
+    assert mlbatch.evaluate(models, by="model").slices["rows"].to_list() == [2, 2]
+    again = pa.concat_tables([models, models[:1]])
+    assert mlbatch.evaluate(again, by="model", duplicates="first").slices["rows"].to_list() == [2, 2]
+
+
+def test_rows_that_differ_are_not_called_copies():
+    models = sets_of(("a", "a"), ("a", "b")) | {"id": [1, 1], "model": ["old", "new"]}
+    with pytest.raises(mlbatch.DataError, match="'model' tells models or runs apart, give --by") as caught:
+        mlbatch.evaluate(models)
+    assert "--duplicates" not in str(caught.value)
+    refused(4, "no id in common", PREDICTIONS, LABELS | {"id": [7, 8, 9]}, missing_pred="empty", missing_truth="empty")

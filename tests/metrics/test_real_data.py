@@ -3,9 +3,13 @@
 import csv
 import json
 
+import numpy as np
+import polars as pl
 import pyarrow.parquet as pq
 import pytest
+from sklearn.metrics import f1_score
 
+import mlbatch
 from mlbatch.decode.entries import entries_of
 from mlbatch.decode.faults import BadCell
 from mlbatch.metrics.catalog import find_metric
@@ -126,3 +130,12 @@ def test_every_list_column_of_parquet_testing_comes_out_as_pyarrow_reads_it(real
         ]
         == 1
     )
+
+
+def test_ptbxl_by_fold(real_data):
+    scores, truth = (pl.read_parquet(real_data / f"ptbxl/{name}.parquet") for name in ("scores", "truth"))
+    folds = np.arange(len(truth)) % 5
+    result = mlbatch.evaluate(scores, truth.with_columns(fold=folds), score="*", truth="*", by_position=True, by="fold")
+    true, predicted = truth.to_numpy(), scores.to_numpy() >= 0.5
+    expected = [f1_score(true[folds == n], predicted[folds == n], average="macro", zero_division=0) for n in range(5)]
+    assert result.slices["f1_macro"].to_list() == pytest.approx(expected, rel=1e-12)

@@ -162,3 +162,15 @@ def test_a_run_that_is_being_replaced_is_the_old_or_the_new(tmp_path):
         while not saving.done():
             seen.add(mlbatch.load(tmp_path).rows)
     assert saving.result() and seen == {10, 20}
+
+
+def test_a_run_of_format_1_merges_with_and_compares_to_a_new_one():
+    old = mlbatch.load(KEPT / "format-1")
+    names = old.run.labels.to_list()
+    rows = {"y_true": [names[:1]], "y_pred": [names[:1]], "y_score": [[0.5] * len(names)], "COUNTRY": ["de"], "w": [1]}
+    options = {"vocabulary": names, "by": "COUNTRY", "weight": "w", "metric": "f1_micro,psp@2"}
+    new = mlbatch.evaluate(rows, propensities={names[0]: 1}, train_rows=9, **options)
+    new.run.conventions["propensities"] = old.run.conventions["propensities"]  # Its counts were not kept.
+    both = mlbatch.merge(old, new, metric="f1_micro")
+    assert (both.rows, len(both.slices)) == (old.rows + 1, len(old.slices))
+    assert both.per_label["tp"][0] == old.per_label["tp"][0] + 1

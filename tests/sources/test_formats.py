@@ -314,3 +314,10 @@ def test_frames_in_memory():
     assert figures(pd.DataFrame(SCORES), pd.DataFrame(TRUTH), score="*", truth="*", by_position=True) == figures(
         SCORES, TRUTH
     )
+
+
+def test_each_table_may_have_a_format_of_its_own(tmp_path):
+    (tmp_path / "p.txt").write_text("y_pred\n0\n1\n")
+    (tmp_path / "t.txt").write_text("0 1:1\n0,1 1:1\n")
+    result = mlbatch.evaluate(tmp_path / "p.txt", tmp_path / "t.txt", input_format="csv", truth_format="libsvm")
+    assert (result.rows, result.metrics["recall_micro"]) == (2, 2 / 3)

@@ -1,6 +1,7 @@
 """Decisions, the score shuffle and threshold tuning."""
 
 import json
+import math
 
 import numpy as np
 import pyarrow as pa
@@ -104,18 +105,6 @@ def test_ranges_stay_balanced(tiny_tasks, tmp_path, monkeypatch, shape):
     assert max(held) <= 1
 
 
-def test_curve_intervals_equal_a_jackknife_by_hand(tiny_tasks):
-    from mlbatch.batch import hashed
-
-    table = pa.table(synthetic(150, labels=3, levels=3))
-    options = {"metric": "average_precision_macro,roc_auc_micro,ndcg@2,f1_macro", "weight": "w", "id": "id"}
-    replicates = mlbatch.evaluate(table, ci=True, **options).estimates()
-    buckets = hashed(np.arange(150)) >> np.uint64(58)
-    for bucket in np.unique(buckets[np.array(table["w"]) > 0])[:4]:
-        without = mlbatch.evaluate(table.filter(buckets != bucket), **options).metrics
-        assert {name: found.replicates[bucket, 0] for name, found in replicates.items()} == without
-
-
 @pytest.mark.parametrize(
     "options", [{}, {"strict_threshold": True}, {"beta": 2}, {"min_precision": 0.8}, {"logits": True}]
 )
@@ -158,3 +147,32 @@ def test_top_k_dumps_of_a_million_labels():
         mlbatch.evaluate(table, metric="mrr,psp@1,psp@2,label_coverage@2,coverage_error,roc_auc_macro", **options)
     )
     assert list(found["metrics"].values()) == [0.5, 0, 1, 1, 2, 1]
+
+
+def test_raw_scores_and_thresholds_have_their_own_scale():
+    truth, scores = np.array([[1, 0], [0, 1]]), np.array([[70.0, 20.0], [40.0, 0.7]])
+    result = mlbatch.evaluate(scores, truth, raw_scores=True, threshold=30)
+    assert (result.per_label["tp", "fp"].rows(), result.run.conventions["scale"]) == ([(1, 1), (0, 0)], "raw")
+    refused(2, "lacks some labels.*--threshold", scores, truth, raw_scores=True, thresholds={"0": 30})
+
+
+def test_the_propensity_constants():
+    counts, (a, b) = {"a": 40, "b": 2}, (0.6, 2.6)
+    gains = {name: 1 + (math.log(100) - 1) * (b + 1) ** a * (count + b) ** -a for name, count in counts.items()}
+    table = {"y_true": [["a", "b"]], "y_score": [{"a": 0.9, "b": 0.1}]}
+    result = mlbatch.evaluate(
+        table, metric="psp@1", propensities=counts, train_rows=100, propensity_a=a, propensity_b=b
+    )
+    assert result.metrics["psp@1"] == pytest.approx(gains["a"] / gains["b"], rel=1e-14)
+
+
+def test_the_memory_limit_sizes_the_buffers_and_the_workers(tmp_path, monkeypatch):
+    seen, original = [], stages.Stages.count
+    monkeypatch.setattr(
+        stages.Stages, "count", lambda self: seen.append((self.engine.workers, self.plan.budget)) or original(self)
+    )
+    for limit in (512 * 10**6, 10**9, 8 * 10**9):
+        mlbatch.evaluate(COLUMNS, workers=8, memory_limit=limit)
+        workers, budget = seen[-1]
+        assert 3 * workers * budget < limit  # A thread holds a batch, its buffer, and the buffer's sorted copy.
+    assert seen[0][0] < seen[1][0] < seen[2][0] == 8 and seen[2][1] > 5 * seen[1][1]

@@ -10,6 +10,7 @@ import sys
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import boto3
 import pyarrow as pa
@@ -20,6 +21,7 @@ import mlbatch
 from mlbatch.engine.threads import ThreadEngine
 from mlbatch.sources.formats.parquet import ParquetFormat
 from mlbatch.sources.listing import list_files
+from mlbatch.storage import locations
 from tests.engine.test_faults import wait_until
 from tests.support import cli, local_cluster, only, refused, sets_of, stable, synthetic
 
@@ -41,7 +43,10 @@ class Relay(socketserver.BaseRequestHandler):
     def forward(self, upstream):
         with contextlib.suppress(OSError):
             while data := self.request.recv(65536):
-                upstream.sendall(data)
+                if self.server.unavailable and self.server.unavailable in data.partition(b"\r\n")[0]:
+                    self.request.sendall(b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\n\r\n")
+                else:
+                    upstream.sendall(data)
 
 
 def accepts(address):
@@ -61,6 +66,7 @@ def proxy():
         pytest.MonkeyPatch.context() as patch,
     ):
         relay.target, relay.drops, relay.daemon_threads, relay.block_on_close = target, 0, True, False
+        relay.unavailable = b""
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         settings = {
             "ACCESS_KEY_ID": "test",
@@ -167,3 +173,46 @@ def test_an_object_replaced_within_the_second(bucket, monkeypatch, tmp_path):
     monkeypatch.setattr(ParquetFormat, "read", replacing)
     refused(1, "changed during the run", bucket / "a.parquet")
     refused(2, "does not exist", bucket / "typo")
+
+
+@pytest.fixture
+def delta(bucket, tmp_path):
+    """A table whose first rows were replaced, after a checkpoint."""
+    import deltalake
+
+    deltalake.write_deltalake(tmp_path, pa.table(sets_of(("a", "b"))))
+    deltalake.write_deltalake(tmp_path, pa.table(sets_of(("a", "a"))), mode="overwrite")
+    deltalake.DeltaTable(tmp_path).create_checkpoint()
+    deltalake.write_deltalake(tmp_path, pa.table(sets_of(("b", "b"))), mode="append")
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        bucket.client.upload_file(str(path), bucket.name, f"table/{path.relative_to(tmp_path)}")
+    return bucket / "table"
+
+
+def test_a_delta_log_is_read_from_the_tables_own_endpoint(delta, proxy):
+    proxy.unavailable = b"/"  # The default endpoint.
+    try:
+        result = mlbatch.evaluate(
+            f"{delta}?endpoint_override=127.0.0.1:{proxy.target[1]}&scheme=http", input_format="delta"
+        )
+    finally:
+        proxy.unavailable = b""
+    assert (result.rows, result.metrics["exact_match"]) == (2, 1)
+
+
+def test_a_failed_probe_for_a_log_does_not_pass_for_no_log(delta, bucket, proxy, monkeypatch):
+    monkeypatch.setattr(locations, "_RETRY_PAUSES", ())
+    a_file = next(key for key in bucket.objects("table/part"))
+    refused(4, "Delta table", bucket / a_file)
+    proxy.unavailable = b"_delta_log"
+    try:
+        refused(1, "Input or output failed", bucket / a_file)
+    finally:
+        proxy.unavailable = b""
+
+
+def test_a_key_with_two_slashes(bucket):
+    bucket.put("d/a.parquet", sets_of(("a", "a")))
+    bucket.put("d//b.parquet", sets_of(("a", "b")))
+    for path, code in (("d", 4), ("d/*", 4), ("d//b.parquet", 2)):
+        refused(code, "'//'", bucket / path)
