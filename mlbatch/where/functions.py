@@ -263,6 +263,8 @@ def try_cast(value: Value, kind: Kind) -> Value:
     if value.kind is not Kind.TEXT or kind not in NUMBERS:
         return cast(value, kind)
     texts = value.expression.str.strip_chars()
+    commas = pl.when(texts.str.contains(r"^[-+]?\d[\d.]*,[\d,.]+$")).then(texts)
+    value = replace(value, doubts=(*value.doubts, Doubt(commas, "which would be a null. Write a decimal point")))
     numbers = derived(TextType.NUMBER.parsed(texts), Kind.DOUBLE, value)
     if kind is not Kind.EXACT:
         return converted(numbers, kind)

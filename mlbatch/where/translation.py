@@ -23,6 +23,7 @@ from mlbatch.where.values import (
     Value,
     compared,
     derived,
+    is_iso_date,
     number_literal,
     unified,
     value_of,
@@ -77,7 +78,7 @@ def _among(*values: Value) -> Value:
     value, *choices = unified(values)
     if not choices:
         raise Mismatch("IN takes a list of values in round brackets")
-    if all(choice.literal is not None for choice in values[1:]):
+    if all(choice.literal is not None for choice in values[1:]) and not any(map(is_iso_date, choices)):
         constants = pl.concat([pl.select(choice.expression).to_series() for choice in choices])
         return derived(value.expression.is_in(constants.implode()), Kind.BOOLEAN, value)
     return _logic(pl.any_horizontal)(*(compared(operator.eq, value, choice) for choice in choices))

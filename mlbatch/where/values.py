@@ -14,6 +14,7 @@ from mlbatch.sources.text_types import TextType
 DAY = 86_400 * 10**9
 _NANOSECONDS = {"ms": 10**6, "us": 10**3, "ns": 1}
 _MOST_DIGITS = 38
+_ANY_DATE = r"^(?:\d{1,4}[-/]\d{1,2}[-/]\d{1,4}|\d{1,2}\.\d{1,2}\.\d{4}|\d{1,2}[- ][A-Za-z]{3}[- ]\d{2,4})(?:$|[ T])"
 _NARROW = (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32)
 
 
@@ -139,6 +140,7 @@ def as_text(value: Value) -> Value:
 def parsed(value: Value, kind: Kind) -> Value:
     """Text as another kind. A text that is not of that kind stops the run."""
     texts = value.expression.str.strip_chars(" ")
+    texts = with_decimal_points(texts) if kind in NUMBERS and value.text is not None else texts
     if kind is Kind.BYTES:
         result = Value(texts.str.replace_all("-", "", literal=True).str.decode("hex", strict=False), kind)
         is_bad = (result.expression.bin.size() != 16).fill_null(True)
@@ -230,12 +232,30 @@ def compared(test: Callable[[pl.Expr, pl.Expr], pl.Expr], left: Value, right: Va
     result = derived(test(left.expression, right.expression), Kind.BOOLEAN, left, right)
     is_order = test in (operator.lt, operator.le, operator.gt, operator.ge)
     cells = next((value.text for value in (left, right) if value.text is not None), None)
-    if left.kind is not Kind.TEXT or not is_order or cells is None:
+    if left.kind is not Kind.TEXT or cells is None:
         return result
-    # One 'NA' or one leading zero makes a column text, in which '9' comes after '10'.
-    as_numbers = test(*(TextType.NUMBER.parsed(value.expression) for value in (left, right)))
-    doubt = Doubt(
-        pl.when(as_numbers != result.expression).then(cells),
-        "which is ordered one way as text and another as a number. Write TRY_CAST(... AS DOUBLE), or CAST(... AS TEXT)",
-    )
-    return replace(result, doubts=(*result.doubts, doubt))
+    doubts = list(result.doubts)
+    if is_order:  # One 'NA' or one leading zero makes a column text, in which '9' comes after '10'.
+        as_numbers = test(*(_numbers(value.expression) for value in (left, right)))
+        problem = "which sorts one way as text and another as a number. Write TRY_CAST(... AS DOUBLE), or ... AS TEXT"
+        doubts.append(Doubt(pl.when(as_numbers != result.expression).then(cells), problem))
+    has_iso_date = any(is_iso_date(value) for value in (left, right))
+    if is_order or has_iso_date:  # Only ISO dates are in order as text, and equal to ISO dates.
+        is_iso = cells.str.contains(rf"^(?:\d{{4}}(?:-\d\d)?|{TextType.TIMESTAMP.value})$")
+        is_odd = ~is_iso if is_order and has_iso_date else ~is_iso & cells.str.contains(_ANY_DATE)
+        problem = "which is no date like 2026-01-31. Write the column's dates that way, or compare CAST(... AS TEXT)"
+        doubts.append(Doubt(pl.when(is_odd).then(cells), problem))
+    return replace(result, doubts=tuple(doubts))
+
+
+def is_iso_date(value: Value) -> bool:
+    return value.kind is Kind.TEXT and bool(re.match(r"\d{4}-\d\d-\d\d", value.literal or ""))
+
+
+def with_decimal_points(texts: pl.Expr) -> pl.Expr:
+    """A comma before exactly three digits may mark thousands, and stays."""
+    return texts.str.replace(r"^([-+]?\d+),(\d{1,2}|\d{4,})$", "$1.$2").str.replace(r"^([-+]?0),(\d+)$", "$1.$2")
+
+
+def _numbers(texts: pl.Expr) -> pl.Expr:
+    return TextType.NUMBER.parsed(with_decimal_points(texts))

@@ -220,3 +220,17 @@ def test_a_label_column_of_both_tables_must_be_told_apart():
     options = {"score": "*", "truth": "*", "logits": True}
     refused(2, 'labels."cat" or predictions."cat"', logits, truth, where="cat >= 0", **options)
     assert mlbatch.evaluate(logits, truth, where='labels."cat" >= 0', **options).metrics["recall_micro"] == 0.5
+
+
+@pytest.mark.parametrize("cell", ["25/02/2026", "2026/01/05", "2026-1-5", "2026-01-01 09:00:00 UTC", "5 Jan 2026"])
+def test_dates_in_other_spellings_are_not_compared_as_text(tmp_path, cell):
+    (tmp_path / "a.csv").write_text(f"y_true,y_pred,d\na,a,{cell}\n")
+    for where in ("d >= '2026-01-01'", "d <> '2026-01-05'", "d NOT IN ('2026-01-05')", "d > '01/01/2026'"):
+        refused(4, "no date like", tmp_path, where=where)
+    assert kept_rows(tmp_path, f"CAST(d AS TEXT) = '{cell}'") == ["a"]
+
+
+def test_decimal_commas(tmp_path):
+    (tmp_path / "a.csv").write_text("y_true;y_pred;c\na;a;0,9\nb;b;0,125\nc;c;1\n")
+    assert kept_rows(tmp_path, "c > 0.5") == ["a", "c"]
+    refused(4, "decimal point", tmp_path, where="TRY_CAST(c AS DOUBLE) > 0.5")
