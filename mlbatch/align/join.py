@@ -24,6 +24,8 @@ class Joiner:
     local_codes: dict[str, Names]
     budget: int
     audit: Audit
+    # The tables whose filter picks among one id's rows. An id that it leaves no row is then missing, not removed.
+    filters_entries: frozenset[int] = frozenset()
 
     def join(self, runs: Sequence[Sequence[Run]], bucket: int) -> Batch:
         """One row for each id that the policies keep."""
@@ -45,8 +47,12 @@ class Joiner:
         known = [view.present | view.removed for view in views]
         self.audit.note("paired_ids", int(np.count_nonzero(known[0] & known[-1])), [])
         keep = views[0].present | views[-1].present
-        for view, other, kind in zip(views, views[::-1], ("missing_pred", "missing_truth")):
-            missing = other.present & ~view.present & ~view.removed
+        for side, view, other, kind in zip(self.sides, views, views[::-1], ("missing_pred", "missing_truth")):
+            absent = other.present & ~view.present
+            missing = absent if side.table in self.filters_entries else absent & ~view.removed
+            if side.long and side.row_conditions:
+                note(f"split {side.table}", view.present & view.removed)
+                note(f"emptied {side.table}", absent & view.removed)
             note(kind, missing)
             keep &= view.present | (missing if getattr(self.policies, kind) == "empty" else False)
             if "weight" in view.batch.values:

@@ -54,6 +54,7 @@ class Plan:
     budget: int = 0  # Bytes for one task's buffers.
     spare_cores: bool = False
     hashes_ids: bool = False
+    filters_entries: frozenset[int] = frozenset()
     on_cluster: bool = False
     scratch: Location | None = None
     cache: Cache | None = None

@@ -139,7 +139,7 @@ class Stages:
         for table, some in zip(self.tables, runs):
             if not some:
                 raise NoRowsError(f"{table.name} has no rows.")
-        counts = self.engine.fold("Joining", tasks.count_buckets, self._bucket_tasks(runs), plan, merge_counts)
+        counts = self._join(plan, runs)
         # An id that seems missing may lie in a file that --where left unread, and is then only filtered out.
         unread = {
             side: replace(table, pruned=frozenset(file.name for file in table.files))
@@ -149,9 +149,16 @@ class Stages:
         if unread:
             more, _ = self._spill(plan, unread, fine, is_pruned=True)
             runs = [[*some, *others] for some, others in zip(runs, more)]
-            counts = self.engine.fold("Joining", tasks.count_buckets, self._bucket_tasks(runs), plan, merge_counts)
+            counts = self._join(plan, runs)
+        # A filter that keeps some of an id's rows in a long table is about entries, and must not drop ids in silence.
+        found = counts.audit.counts
+        if on_entries := frozenset(side for side in (0, 1) if found[f"split {side}"] and found[f"emptied {side}"]):
+            counts = self._join(replace(plan, filters_entries=on_entries), runs)
         counts.audit.absorb(audit)
         return counts
+
+    def _join(self, plan: Plan, runs: list[list[Run]]) -> Counts:
+        return self.engine.fold("Joining", tasks.count_buckets, self._bucket_tasks(runs), plan, merge_counts)
 
     def _spill(
         self, plan: Plan, tables: dict[int, Table], buckets: int, is_pruned: bool

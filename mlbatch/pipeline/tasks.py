@@ -81,7 +81,9 @@ def spill(plan: Plan, task: SpillTask) -> tuple[list[Run], Audit]:
 def count_buckets(plan: Plan, item: tuple[Sequence[Sequence[Run]], int]) -> Counts:
     runs, buckets = item
     counts = Counts()
-    joiner = Joiner(plan.sides, plan.policies, plan.slice_names, plan.local_codes, plan.budget, counts.audit)
+    joiner = Joiner(
+        plan.sides, plan.policies, plan.slice_names, plan.local_codes, plan.budget, counts.audit, plan.filters_entries
+    )
     return _count(plan, (joiner.join(runs, bucket) for bucket in range(buckets)), counts)
 
 
