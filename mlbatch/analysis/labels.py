@@ -87,10 +87,10 @@ def commonest_confusions(run: Run) -> pl.DataFrame:
 
 
 def folded(labels: pl.Series) -> pl.Series:
-    """Without case, surrounding space, and characters that take no room."""
+    """Without case, surrounding space, a hashtag's sign, and characters that take no room."""
     is_ascii = (labels.str.len_bytes() == labels.str.len_chars()).all()
     plain = labels if is_ascii else labels.str.normalize("NFKC").str.replace_all(r"[\u200b\u2060\ufeff\u00ad]", "")
-    return plain.str.strip_chars().str.to_lowercase()
+    return plain.str.strip_chars().str.strip_prefix("#").str.to_lowercase()
 
 
 def lookalikes(labels: pl.Series | None, among: pl.Series | None = None) -> list[list[str]]:

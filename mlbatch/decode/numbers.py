@@ -9,6 +9,13 @@ from mlbatch.decode.faults import BadCell, first_true
 from mlbatch.errors import quoted
 
 _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+# These are never read as values, since each has other meanings. They only raise suspicion.
+OTHER_NO = ("n", "f", "absent", "negative", "neg", "rejected", "falsch", "faux", "falso", "nein", "non")
+OTHER_YES = ("y", "t", "present", "positive", "pos", "wahr", "vrai", "verdadero", "vero", "ja", "oui")
+NOTHING = (
+    r"^(?:NA|n/a|N/A|\\N|-+|[.?–—]|NaT|#N/A|#NV|#[A-Z/0]+[!?]|(?i:nan|none|null|nil|undefined)"
+    r"|(?i:[<(]\s*(?:na|null|none|nil|empty|blank)\s*[>)]))$"
+)
 _GROUPED = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 
 
@@ -59,6 +66,13 @@ def parsed_loosely(texts: pl.Series) -> pl.Series:
     """Null where the text is no number."""
     cleaned = texts.str.strip_chars().str.to_lowercase().replace(_WORDS)
     return cleaned.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
+
+
+def are_prose(texts: pl.Series) -> pl.Series:
+    """The texts that are no number, and no word for yes, no or nothing either."""
+    trimmed = texts.str.strip_chars()
+    is_word = trimmed.str.to_lowercase().is_in([*OTHER_NO, *OTHER_YES]) | trimmed.str.contains(NOTHING)
+    return parsed_loosely(texts).is_null() & ~is_word
 
 
 def as_whole_numbers(array: pa.Array, what: str, hint: str = "") -> Array:

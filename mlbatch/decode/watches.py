@@ -9,10 +9,11 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.arrays import is_text, plain, to_polars
+from mlbatch.batch import Lists
 from mlbatch.decode.cells import Cells
-from mlbatch.decode.entries import entries_of, parallel, stacked
+from mlbatch.decode.entries import Entries, entries_of, parallel, stacked
 from mlbatch.decode.faults import BadCell
-from mlbatch.decode.numbers import as_numbers, parsed_loosely
+from mlbatch.decode.numbers import OTHER_NO, OTHER_YES, are_prose, as_numbers, parsed_loosely
 from mlbatch.decode.reading import Layout, Reading
 from mlbatch.sources.table import Chunk
 
@@ -22,7 +23,11 @@ _ROUNDING = 0.02  # How far from 1 the chances in a dump may add up, having been
 class Sign(StrEnum):
     SUSPECT = auto()
     INNOCENT = auto()
-    NEUTRAL = auto()
+    # For the cells of what may be a flag:
+    ZERO = auto()
+    YES = auto()
+    BLANK = auto()
+    NUMBER = auto()
 
 
 Signs = Mapping[Sign, int]
@@ -55,13 +60,25 @@ class ZeroRows(Watch):
         return (self.column,)
 
     def signs(self, chunk: Chunk) -> Signs:
-        numbers = _cells_as_numbers(chunk.column(self.column))
-        zeros = int(numbers.is_in([0.0, -1.0]).sum())
-        return {Sign.SUSPECT: zeros, Sign.NEUTRAL: numbers.count() - zeros, Sign.INNOCENT: numbers.null_count()}
+        """A suspect cell may mean no, but is no 0: another word, or a chance below a half."""
+        cells = chunk.column(self.column).drop_null()
+        numbers, words = _numbers_or_nulls(cells), _texts(cells).str.strip_chars().str.to_lowercase()
+        marks = {
+            Sign.ZERO: numbers.is_in([0.0, -1.0]),
+            Sign.YES: (numbers == 1).fill_null(False) | words.is_in([*OTHER_YES, "x"]).fill_null(False),
+            Sign.SUSPECT: numbers.is_between(0, 0.5, closed="none").fill_null(False)
+            | words.is_in(OTHER_NO).fill_null(False),
+        }
+        signs = {sign: int(marked.sum()) for sign, marked in marks.items()}
+        signs[Sign.BLANK] = chunk.rows - len(cells) + int((words == "").sum())
+        signs[Sign.NUMBER] = int(((numbers >= 0.5) & (numbers != 1)).sum())
+        return signs | {Sign.INNOCENT: chunk.rows - sum(signs.values())}
 
     def is_borne_out(self, signs: Signs) -> bool:
-        # A column that is 0 throughout is a constant, and one that is mostly words is no flag.
-        return min(signs[Sign.SUSPECT], signs[Sign.NEUTRAL]) > 0 and 2 * signs[Sign.INNOCENT] < sum(signs.values())
+        noes, yeses = signs[Sign.ZERO] + signs[Sign.SUSPECT], signs[Sign.YES] + signs[Sign.NUMBER]
+        is_ticked_or_blank = signs[Sign.BLANK] > 0 and signs[Sign.BLANK] + signs[Sign.YES] == sum(signs.values())
+        # A column that is 0 throughout is a constant, and one that is mostly other words is no flag.
+        return yeses > 0 and (noes > 0 or is_ticked_or_blank) and signs[Sign.INNOCENT] < noes + yeses
 
 
 @dataclass(frozen=True)
@@ -75,8 +92,9 @@ class PassedOver(Watch):
         return (self.column,)
 
     def signs(self, chunk: Chunk) -> Signs:
-        numbers = _cells_as_numbers(chunk.column(self.column))
-        return {Sign.SUSPECT: numbers.count(), Sign.INNOCENT: numbers.null_count()}
+        cells = chunk.column(self.column).drop_null()
+        prose = int(are_prose(_texts(cells)).sum()) if is_text(cells.type) else 0
+        return {Sign.SUSPECT: _numbers_or_nulls(cells).count(), Sign.INNOCENT: prose}
 
     def is_borne_out(self, signs: Signs) -> bool:
         return signs[Sign.SUSPECT] >= signs[Sign.INNOCENT] > 0
@@ -91,7 +109,8 @@ class ParallelLists(Watch):
     numbers: str
     number_cells: Cells | None
     numbers_are_used: bool  # As dense scores.
-    must_descend: bool = False
+    # Where this is not the predicted list: the labels in their dense order, which the list would merely restate.
+    dense_order: tuple[str, ...] | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -108,8 +127,22 @@ class ParallelLists(Watch):
         rises = values[1:] > values[:-1]
         starts = numbers.offsets[(numbers.offsets > 0) & (numbers.offsets < len(values))]
         rises[starts - 1] = False  # From one row to the next.
-        is_innocent = numbers.paired is not None or labels.paired is not None or (self.must_descend and rises.any())
-        return {Sign.INNOCENT: 1} if is_innocent else {Sign.SUSPECT: len(values)}
+        if numbers.paired is not None or labels.paired is not None:
+            return {Sign.INNOCENT: 1}
+        if self.dense_order is None or not rises.any():
+            return {Sign.SUSPECT: len(values)}
+        return self._signs_of_unsorted(labels)
+
+    def _signs_of_unsorted(self, labels: Entries) -> Signs:
+        """Unsorted top-k scores show only by their labels: distinct in each row, and out of the dense order."""
+        assert self.dense_order is not None
+        texts = to_polars(plain(labels.items)).cast(pl.String, strict=False)
+        entries = pl.DataFrame({"label": texts, "row": np.repeat(np.arange(len(labels.lengths)), labels.lengths)})
+        if texts.str.contains(r"^-?\d*\.\d").any() or entries.is_duplicated().any():
+            return {Sign.INNOCENT: 1}
+        places = pl.Series(Lists(labels.offsets, None).places())
+        named = pl.Series(self.dense_order, dtype=pl.String).gather(places, null_on_oob=True)
+        return {Sign.SUSPECT: int((texts.ne_missing(named) & (texts != places.cast(pl.String))).sum())}
 
 
 @dataclass(frozen=True)
@@ -151,6 +184,8 @@ def _numbers_or_nulls(array: pa.Array) -> pl.Series:
     return pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
 
 
-def _cells_as_numbers(array: pa.Array) -> pl.Series:
-    """For each cell that is not null: its number, or null if it is none."""
-    return _numbers_or_nulls(array.drop_null())
+def _texts(array: pa.Array) -> pl.Series:
+    """Null where the cells are not text."""
+    if is_text(array.type):
+        return to_polars(plain(array)).cast(pl.String, strict=False)
+    return pl.repeat(None, len(array), dtype=pl.String, eager=True)

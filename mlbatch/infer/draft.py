@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from mlbatch.decode.codes import Vocabulary
 from mlbatch.decode.reading import Reading, Role
 from mlbatch.infer.columns import Selection
 from mlbatch.infer.sample import Sample, Sampler
@@ -28,6 +29,7 @@ class Draft:
     partners: dict[Role, str] = field(default_factory=dict)
     unseen: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)  # What a pattern selected, but is no label.
+    declared: Vocabulary | None = None
     readings: list[Reading] = field(default_factory=list)
 
     def option(self, name: str) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 import pyarrow as pa
 
-from mlbatch.decode.codes import Codebook, Vocabulary
+from mlbatch.decode.codes import Codebook
 from mlbatch.decode.ids import IdKind, id_kind
 from mlbatch.decode.reading import Layout, Reading, Role
 from mlbatch.decode.side import Side
@@ -48,7 +48,8 @@ def infer(tables: list[Table], settings: Settings, conditions: list[Condition]) 
     assignment.assign_roles(drafts, settings)
     declared = declared_vocabulary(drafts, settings)
     for draft in drafts:
-        draft.readings = [_read(role, draft, declared, has_partner=len(drafts) > 1) for role in draft.selections]
+        draft.declared = declared
+        draft.readings = [_read(role, draft, has_partner=len(drafts) > 1) for role in draft.selections]
     assignment.refuse_unclear_conditions(drafts)
     codebook = settle_labels(drafts, declared, settings.ignore_label)
     id_kinds = tuple(
@@ -75,7 +76,7 @@ def infer(tables: list[Table], settings: Settings, conditions: list[Condition]) 
     )
 
 
-def _read(role: Role, draft: Draft, declared: Vocabulary | None, has_partner: bool) -> Reading:
+def _read(role: Role, draft: Draft, has_partner: bool) -> Reading:
     selection, partner, sample = draft.selections[role], draft.partners.get(role), draft.sample
     if selection.labels:
         reading = read_wide(role, selection, sample)
@@ -86,7 +87,7 @@ def _read(role: Role, draft: Draft, declared: Vocabulary | None, has_partner: bo
         layout=draft.option("truth_layout" if role is Role.TRUTH else "pred_layout"),
         separator=draft.option("separator"),
         ignored=draft.settings.ignore_label,
-        vocabulary=declared,
+        vocabulary=draft.declared,
     )
     is_singular = has_partner and bool(draft.ids) and column.lower() in ("label", "tag")
     if role is Role.SCORE:

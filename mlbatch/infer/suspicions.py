@@ -99,7 +99,8 @@ def _unused_labels(draft: Draft, scores: Reading, candidates: list[str], pred: R
     if not candidates and not own:
         return []
     sample = draft.sampler.sample([column, *own], cells=[column, *own, *candidates], optional=candidates)
-    watches: list[Watch] = []
+    vocabulary, watches = draft.declared, list[Watch]()
+    names = vocabulary.names if vocabulary else ()
     for name in (*own, *candidates):
         with suppress(DataError):
             watch = ParallelLists(
@@ -108,7 +109,7 @@ def _unused_labels(draft: Draft, scores: Reading, candidates: list[str], pred: R
                 numbers=column,
                 number_cells=scores.cells,
                 numbers_are_used=True,
-                must_descend=name not in own or draft.settings.vocabulary is not None,
+                dense_order=None if name in own and vocabulary is None else names,
             )
             watches += [watch] if _may_hold(watch, sample) else []
     return watches

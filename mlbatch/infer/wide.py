@@ -6,11 +6,12 @@ import pyarrow as pa
 
 from mlbatch.arrays import is_text
 from mlbatch.decode.entries import stacked
+from mlbatch.decode.numbers import are_prose, parsed_loosely
 from mlbatch.decode.reading import Layout, Reading, Role
 from mlbatch.errors import DataError
 from mlbatch.infer.columns import Selection
 from mlbatch.infer.sample import Sample
-from mlbatch.infer.styles import holds_one_number, score_type
+from mlbatch.infer.styles import score_type
 
 
 def read_wide(role: Role, selection: Selection, sample: Sample) -> Reading:
@@ -37,6 +38,7 @@ def read_wide(role: Role, selection: Selection, sample: Sample) -> Reading:
 def _holds_numbers(sample: Sample, column: str) -> bool:
     kinds = set(sample.types(column))
     if any(map(is_text, kinds)):
-        return holds_one_number(sample, column)
+        texts = sample.texts(column)
+        return not sample.is_nested(column) and are_prose(texts).sum() <= parsed_loosely(texts).count()
     others = (pa.types.is_nested, pa.types.is_temporal, pa.types.is_fixed_size_binary)
     return not any(is_other(kind) for kind in kinds for is_other in others)

@@ -62,6 +62,8 @@ def _rules(run: Run) -> Iterator[str]:
             yield f"{action}: {counted(count, 'row')} {what}."
     if count := audit.get("duplicate_ids"):
         yield f"Skipped: all but the first row of {counted(count, 'repeated id')}."
+    if columns := audit.get("skipped_columns"):
+        yield f"Not taken for labels: {', '.join(map(name_of, columns[:5]))}{', …' if len(columns) > 5 else ''}."
     if count := run.facts.get("files_skipped"):
         yield f"Not read: {counted(count, 'file')} of another format."
     if accepted := audit.get("accepted"):

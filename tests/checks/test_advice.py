@@ -71,7 +71,7 @@ REFUSALS = {
     },
     **{
         f"{word} for nothing": in_csv(f"--ignore-label='{word}'", empty=word)
-        for word in ("NA", "NaN", "None", "null", "NULL", "\\N", "<NA>", "#N/A", "n/a", "-", "(none)")
+        for word in ("NA", "NaN", "None", "null", "NULL", "\\N", "<NA>", "#N/A", "n/a", "-", "(none)", "#VALUE!", ".")
     },
     "R's vectors": printed(lambda row: f"c({', '.join(map(json.dumps, row))})"),
     "Scala's arrays": printed(lambda row: f"WrappedArray({', '.join(row)})"),
@@ -176,6 +176,68 @@ REFUSALS = {
         "--where",
         check="unused",
         filled_in="model='a'",
+    ),
+    "unsorted top-k scores": Refusal(
+        {"a.parquet": {"y_true": TRUE_HOT.tolist(), "top": [[2, 0, 1]] * 30, "scores": SCORES[:, [2, 0, 1]].tolist()}},
+        "--score-labels top",
+        check="unused",
+    ),
+    "a long table's chances": Refusal(
+        {"p.csv": EVERY_PAIR | {"sim": SCORES.ravel()}, "t.jsonl": LABELS}, "--score 'sim'", check="unused"
+    ),
+    **{
+        f"a long table with {no!r}": Refusal(
+            {"p.jsonl": PREDICTIONS, "t.csv": EVERY_PAIR | {"ok": np.where(TRUE_HOT, yes, no).ravel()}},
+            "--where",
+            check="unused",
+            filled_in=f"ok='{yes}'",
+        )
+        for yes, no in (("Y", "N"), ("t", "f"), ("present", "absent"), ("x", ""), ("1", ""), ("0.9", "0.1"))
+    },
+    "a filter that leaves an id no entry": Refusal(
+        {"p.csv": EVERY_PAIR | {"chosen": PRED_HOT.ravel()}, "t.jsonl": LABELS},
+        "--missing-pred empty",
+        "--where chosen=1",
+    ),
+    "whole percentages": Refusal(
+        {"a.jsonl": {"y_true": respelt(TRUE, NAMES.index), "y_pred": (100 * SCORES).astype(int).tolist()}},
+        "--score 'y_pred' --raw-scores",
+        check="vector",
+        filled_in="--threshold 50",
+    ),
+    "flags in place of a long table's labels": Refusal(
+        {"a.csv": {"id": EVERY_PAIR["id"], "bird": NAMES * 30, "y_true": TRUE_HOT.ravel(), "y_pred": PRED_HOT.ravel()}},
+        "--relevance",
+        options="--truth-layout long --pred-layout long",
+        check="vector",
+        filled_in="y_true --truth bird --score y_pred",
+    ),
+    "fastText's labels": Refusal(
+        {"a.csv": {name: cells(rows, " ", spell="__label__{}".format) for name, rows in SETS.items()}},
+        "--separator ' '",
+        check="syntax",
+    ),
+    "several labels in one quoted entry": Refusal(
+        {"a.csv": {name: [json.dumps([cell] if cell else []) for cell in column] for name, column in TEXT.items()}},
+        "an entry of its own",
+        check="syntax",
+        mended={"a.csv": TEXT},
+    ),
+    "another file's header": Refusal(
+        {"a.csv": stacked(TEXT, {"y_true": ["labels"], "y_pred": ["predictions"]})},
+        "the same header",
+        check="syntax",
+        mended={"a.csv": TEXT},
+    ),
+    "a header in the vocabulary": Refusal(
+        {"a.csv": TEXT, "v.txt": "\n".join(["label", *NAMES])},
+        "remove that line",
+        options="--vocabulary v.txt",
+        check="syntax",
+        mended={"v.txt": "\n".join(NAMES)},
+    ),
+    "R's exponents": misspelt(
+        "lookalike", lambda name: name.replace("owl", "1e+05"), lambda name: name.replace("owl", "100000")
     ),
     "a softmax": Refusal(
         {"p.npy": SOFTMAX, "t.npy": np.eye(3, dtype=int)[[0, 1, 1] * 10]},

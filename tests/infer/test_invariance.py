@@ -209,3 +209,9 @@ def test_labels_are_in_one_unicode_form_wherever_they_are_named():
     options = {"vocabulary": [decomposed, "ö"], "thresholds": {decomposed: 0.2}, "ignore_label": "o\u0308"}
     assert mlbatch.evaluate(table, score="p_*", **options).per_label["label", "tp"].rows() == [(composed, 1)]
     assert mlbatch.evaluate([[composed]], [[decomposed]]).metrics["exact_match"] == 1
+
+
+@pytest.mark.parametrize("word", ["NA", "#N/A", "N", "FALSCH"])
+def test_a_wide_label_that_is_mostly_a_word_is_never_passed_over(word):
+    table = {"t_a": [1, 1, 0], "p_a": [1, 1, 0], "t_b": [word, word, "1"], "p_b": [word, word, "0"]}
+    refused(4, f"column '[tp]_b', row 1: found '{word}'", table, truth="t_*", pred="p_*")

@@ -136,7 +136,7 @@ def test_parallel_lists(expected):
         **OPTIONS,
     )
     descending = {"y_true": [[1]] * 3, "top": [[5, 1, 2]] * 3, "y_score": [[0.9, 0.5, 0.1]] * 3}
-    refused(4, "descend in every row.*--score-labels top", descending)
+    refused(4, "has as many entries.*--score-labels top", descending)
     assert mlbatch.evaluate(descending, pred_layout="multihot").metrics["precision@1"] == 0
 
 

@@ -140,6 +140,7 @@ def test_headers(tmp_path):
     assert rows('\ufeff"y_true","y_pred"\na,a\n\ufeff"y_true","y_pred"\nb,b\nY_TRUE,Y_PRED\n') == 2
     assert rows("t_a,p_a,word\n1,1,x\n1,0,label\n0,0,y\n", truth="t_*", pred="p_*") == 3
     assert rows("Export,March\n\ny_true,y_pred\na,a\n") == 1
+    assert rows("y_true,y_pred\n------,------\na,a\n") == rows("# y_true,y_pred\na,a\n") == 1
     refused(4, "header of another file", save(tmp_path / "a.csv", "y_true,y_pred\na,b\ny_pred,y_true\nb,a\n"))
     refused(4, "looks like a header", save(tmp_path / "a.csv", "gold,pred\na,b\n"), pred_columns="y_true,y_pred")
     refused(2, "Cannot tell which column", save(tmp_path / "a.csv", "a,b\nc,d\ny_true,y_pred\na,a\n"))

@@ -65,7 +65,10 @@ def _stems(labels: pl.Series) -> Iterator[tuple[pl.Series, str]]:
 
 def _loosely(labels: pl.Series) -> pl.Series:
     """Also without leading zeros, a plus sign, and the choice among space, hyphen and underscore."""
-    return folded(labels).str.replace(r"^\+?0*(\d+)(?:\.0)?$", "$1").str.replace_all(r"[\s_-]+", " ")
+    texts = folded(labels)
+    whole = texts.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String)
+    texts = whole.zip_with(texts.str.contains(r"^\d(?:\.\d+)?e\+\d\d$") & whole.is_not_null(), texts)  # R's 1e+05.
+    return texts.str.replace(r"^\+?0*(\d+)(?:\.0)?$", "$1").str.replace_all(r"[\s_-]+", " ")
 
 
 def _are_many(evidence: Evidence, true: pl.Series, predicted: pl.Series) -> bool:

@@ -1,18 +1,16 @@
 """`syntax`: a label that was cut from a text cell, but is more likely a piece of the cell's syntax."""
 
+import re
 from collections.abc import Iterator
 
 import polars as pl
 
 from mlbatch.analysis.checks.evidence import Evidence
 from mlbatch.decode.cells import Cells
-from mlbatch.decode.reading import Layout, Reading
+from mlbatch.decode.numbers import NOTHING
+from mlbatch.decode.reading import LabelKind, Layout, Reading
 from mlbatch.errors import listed, quoted
 
-_NOTHING = (
-    r"^(?:NA|n/a|N/A|\\N|--?|\?|#N/A|(?i:nan|none|null|nil|undefined)|NaT"
-    r"|(?i:[<(]\s*(?:na|null|none|nil|empty|blank)\s*[>)]))$"
-)
 _REMAINS = "|".join(
     (
         r"""[\[({]\s*[\w'"(\[-][^\])}]*$""",  # A bracket that is never closed.
@@ -22,14 +20,19 @@ _REMAINS = "|".join(
         r"""^'[^']*'$|^"|\\"|^[^"]*\D"$""",  # Quotes, but not a mark for inches.
     )
 )
+_LABEL_HEADING = r"(?i)(?:label|class|tag)(?:s|es|[ _]?names?)?"
+_TRUTH_HEADING = r"(?i)^(?:y_true|truth|true_labels|ground_truth|gold|targets?|actual|labels?|tags?)$"
+_PRED_HEADING = r"(?i)^(?:y_pred|preds?|predictions?|predicted|predicted_labels|pred_labels)$"
 # These join the words of one name more often than they join two labels. A full stop always does.
 _WORD_JOINERS = " -_"
 _MARKS = r"(?:[^\w.'’]|_)+"
 
 
 def uncut_labels(evidence: Evidence) -> Iterator[str]:
+    yield from _header_in_vocabulary(evidence)
     if not evidence.has_free_names:
         return
+    yield from _header_among_rows(evidence)
     # A label that stands in a real list was never cut from anything.
     proven = [evidence.labels_of(role) for role, reading in evidence.readings.items() if reading.label_cells is None]
     for role, reading in evidence.readings.items():
@@ -42,25 +45,51 @@ def uncut_labels(evidence: Evidence) -> Iterator[str]:
             yield f"Column {reading.label_column!r} {problem}."
 
 
+def _header_in_vocabulary(evidence: Evidence) -> Iterator[str]:
+    vocabulary = evidence.codebook.vocabulary
+    if vocabulary is None or not vocabulary.names or not re.fullmatch(_LABEL_HEADING, first := vocabulary.names[0]):
+        return
+    kinds = {reading.label_kind for reading in evidence.readings.values()}
+    if LabelKind.IDS in kinds or (kinds == {LabelKind.NAMES} and first not in evidence.true_labels):
+        yield f"The vocabulary starts with {first!r}, which looks like a header. If it is one, remove that line."
+
+
+def _header_among_rows(evidence: Evidence) -> Iterator[str]:
+    """Another file's header, with other names than this one's."""
+    true, predicted = evidence.true_labels, evidence.model_labels
+    ours, theirs = (
+        true.filter(true.str.contains(_TRUTH_HEADING)),
+        predicted.filter(predicted.str.contains(_PRED_HEADING)),
+    )
+    is_text = any(side.format.is_text for side in evidence.sides)
+    if is_text and len(ours) and len(theirs) and ours[0] not in predicted and theirs[0] not in true:
+        yield (
+            f"The labels {ours[0]!r} and {theirs[0]!r} look like the header of another file. "
+            "If they are, give both parts the same header."
+        )
+
+
 def _problem(labels: pl.Series, reading: Reading, cells: Cells, evidence: Evidence) -> str | None:
     is_one_label = cells.separator is None and not cells.bracketed
     is_told_whole = is_one_label and not cells.guessed
     if not is_told_whole and len(
-        remains := labels.filter(labels.str.contains(_REMAINS) & ~labels.str.contains(_NOTHING))
+        remains := labels.filter(labels.str.contains(_REMAINS) & ~labels.str.contains(NOTHING))
     ):
         return (
             f"has the label {quoted(remains[0])}, which looks like a piece of a list. "
             "Write each cell as JSON, or with commas between labels. If each cell is one label, give --separator none"
         )
+    if not is_told_whole and len(scored := labels.filter(labels.str.contains(r"\D:\s*-?[01]?\.\d+$"))):
+        return f"""has the label {quoted(scored[0])}, which seems to hold a score. Write scores like {{"cat": 0.9}}"""
     if cells.guessed and (joined := _joined(labels, reading, evidence)):
         label, mark = joined
-        return (
-            f"has the label {quoted(label)}, which looks like several. "
-            f"If it is, give --separator {mark!r}; if each cell is one label, --separator none"
-        )
+        way = f"give --separator {mark!r}; if each cell is one label, --separator none"
+        if cells.bracketed:  # No separator cuts what stands in quotes.
+            way = "write each label as an entry of its own, with commas between"
+        return f"has the label {quoted(label)}, which looks like several. If it is, {way}"
     if cells.guessed and is_one_label and not reading.long and len(spaced := labels.filter(labels.str.contains(r"\s"))):
         return f"has {quoted(spaced[0])}, which may be one label or several. Give --separator none, or --separator ' '"
-    if len(words := labels.filter(labels.str.contains(_NOTHING))):
+    if len(words := labels.filter(labels.str.contains(NOTHING))):
         flags = " ".join(f"--ignore-label='{word}'" for word in words.head(5))
         return f"has {listed(words, 5)}, which often stands for nothing. If it means no labels, give {flags}"
     return None
@@ -73,10 +102,13 @@ def _joined(labels: pl.Series, reading: Reading, evidence: Evidence) -> tuple[st
         return None
     known = pl.concat([evidence.true_labels, evidence.model_labels]).unique()
     is_uncut = reading.layout is Layout.SET and max(evidence.sizes(reading.role)) <= 1
+    has_spaces = compounds.str.contains(r"\s").any()
     marks = compounds.str.extract_all(_MARKS).list.unique().explode().value_counts(name="labels")
     for mark in marks.sort("labels", marks.columns[0], descending=[True, False]).to_series().head(20):
         joins_words = mark in _WORD_JOINERS
-        if joins_words and not is_uncut:
+        # Where spaces may part the labels, underscores belong to them: __label__cat.
+        is_outranked = has_spaces and "_" in mark
+        if (joins_words and not is_uncut) or is_outranked:
             continue
         some = compounds.filter(compounds.str.contains(mark, literal=True))
         suspects = _made_of_labels(some, mark, known, guesses_parts=is_uncut)

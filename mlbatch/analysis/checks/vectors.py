@@ -13,6 +13,7 @@ from mlbatch.errors import listed
 from mlbatch.metrics.view import places_in
 
 _FEW_VALUES = 16
+_ENOUGH_ROWS = 10
 _BIT_STRING = r"^(?:[01]+|[YN]+|[TF]+)$"
 
 
@@ -40,7 +41,11 @@ class _Lists:
 def vectors_read_as_sets(evidence: Evidence) -> Iterator[str]:
     for role in (Role.TRUTH,) if evidence.decides else (Role.TRUTH, Role.PRED):
         reading = evidence.readings.get(role)
-        if reading is None or reading.layout is not Layout.SET or reading.as_told or reading.long:
+        if reading is None or reading.layout is not Layout.SET:
+            continue
+        if reading.long:
+            yield from _flags_read_as_labels(reading, evidence)
+        if reading.as_told or reading.long:
             continue
         if reading.label_kind is LabelKind.NAMES and evidence.codebook.vocabulary is not None:
             continue
@@ -59,9 +64,32 @@ def vectors_read_as_sets(evidence: Evidence) -> Iterator[str]:
                 f"{column} has {listed(labels, 3)}, which look like one digit for each label. If they are, write a "
                 f"comma between the digits. If they are labels, give {role.layout_flag} set."
             )
+        elif role is Role.PRED and _are_whole_scores(lists, evidence):
+            yield (
+                f"{column} has a number for every label that the truth has, in every row. If they are scores, "
+                f"give --score {reading.columns[0]!r} --raw-scores, with --threshold."
+            )
         elif _are_fractions(labels):
             way = "round them to 0 and 1" if role is Role.TRUTH else "name the column with --score"
             yield f"{column} has fractions such as {listed(labels, 3)}. If they are scores, {way}."
+
+
+def _flags_read_as_labels(reading: Reading, evidence: Evidence) -> Iterator[str]:
+    labels = evidence.labels_of(reading.role).cast(pl.String).str.to_lowercase()
+    if evidence.repeats(reading.role) and labels.is_in(["0", "1", "true", "false"]).all():
+        option = "--relevance" if reading.role is Role.TRUTH else "--score"
+        yield (
+            f"Column {reading.columns[0]!r} of the long table holds only 0 and 1. If it says whether the label in "
+            f"another column applies, name it with {option}, and that column with --truth."
+        )
+
+
+def _are_whole_scores(lists: _Lists, evidence: Evidence) -> bool:
+    """Such as percentages: every row has room for each true id, but its numbers run past them all."""
+    true = evidence.true_labels
+    if lists.one_length is None or lists.width is not None or not true.dtype.is_integer() or len(true) < 2:
+        return False
+    return evidence.rows >= _ENOUGH_ROWS and true.sort()[-1] < lists.one_length <= lists.highest_id
 
 
 def _lists_of(reading: Reading, labels: pl.Series, evidence: Evidence) -> _Lists:

@@ -22,11 +22,9 @@ def _borne_out(kind: type[W], evidence: Evidence) -> Iterator[tuple[Side, W]]:
 
 def unused_columns(evidence: Evidence) -> Iterator[str]:
     for side, zeros in _borne_out(ZeroRows, evidence):
-        is_truth = any(reading.role is Role.TRUTH and reading.long for reading in side.readings)
-        way = f"give --relevance {zeros.column!r}" if is_truth else "name it with --score, or test it in --where"
         yield (
-            f"The long table's column {zeros.column!r} is 0 or false in some rows, yet every row would count as a "
-            f"label. If it says which labels apply, {way}."
+            f"The long table's column {zeros.column!r} seems to say no in some rows, yet every row would count as a "
+            f"label. If it says which labels apply, {_way_to_use(zeros, side, evidence)}."
         )
     for _, lists in _borne_out(ParallelLists, evidence):
         yield _about_parallel_lists(lists)
@@ -46,6 +44,17 @@ def unused_columns(evidence: Evidence) -> Iterator[str]:
             )
 
 
+def _way_to_use(flag: ZeroRows, side: Side, evidence: Evidence) -> str:
+    signs = {sign: evidence.audit.counts[flag.audit_key(side.table, sign)] for sign in Sign}
+    is_truth = any(reading.role is Role.TRUTH and reading.long for reading in side.readings)
+    are_plain = not (signs[Sign.BLANK] or signs[Sign.INNOCENT])
+    if is_truth and are_plain and not signs[Sign.SUSPECT]:
+        return f"give --relevance {flag.column!r}"
+    if not is_truth and are_plain and (signs[Sign.NUMBER] or not signs[Sign.SUSPECT]):
+        return f"give --score {flag.column!r}"
+    return "keep those rows with --where"
+
+
 def _about_parallel_lists(lists: ParallelLists) -> str:
     numbers, labels = lists.numbers, lists.labels
     if not lists.numbers_are_used:
@@ -54,9 +63,8 @@ def _about_parallel_lists(lists: ParallelLists) -> str:
             f"would count as predicted. If it holds their scores, give --score {numbers!r} --score-labels {labels!r}; "
             "if the list is final, --score none."
         )
-    sign = "descend in every row" if lists.must_descend else "are read as one for every label"
     return (
-        f"The scores in {numbers!r} {sign}, and {labels!r} has as many entries. "
+        f"The scores in {numbers!r} are read as one for every label, but {labels!r} has as many entries. "
         f"For top-k scores give --score-labels {labels}; for dense ones, --pred-layout multihot."
     )
 

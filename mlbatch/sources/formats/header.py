@@ -14,6 +14,7 @@ BOM = "\ufeff"
 _LINES = 40
 _LONGEST_LINE = 1 << 24
 _NO_DELIMITER = "\x1f"  # In a single column, commas stand between labels.
+_RULE = re.compile(r"[\s|:+,;]*[-=]{2,}[-=\s|:+,;]*")  # The line that SQL shells and Markdown draw under a header.
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 
 
@@ -56,12 +57,16 @@ class HeaderFinder:
         if not rows and not self.given_names:
             return Header(delimiter, [], [])
         row = self._given_header(rows, file) if self.given_names else self._own_header(rows, file)
-        names = list(self.given_names) or [cell.strip() or f"Unnamed: {at}" for at, cell in enumerate(row.cells)]
+        rule = lines[row.next_line] if 0 < row.next_line < len(lines) else ""
+        end = row.next_line + 1 if _RULE.fullmatch(rule) else row.next_line
+        names = list(self.given_names) or [
+            _uncommented(cell, at) or f"Unnamed: {at}" for at, cell in enumerate(row.cells)
+        ]
         return Header(
             delimiter=delimiter if len(names) > 1 else _NO_DELIMITER,
             names=names,
             cells=row.cells,
-            size=len("".join(raw[: row.next_line]).encode()),
+            size=len("".join(raw[:end]).encode()),
             title=" ".join(line.strip(" \r\n\t,;") for line in lines[: row.first_line]).strip()[:60],
             longest_line=max(map(len, lines), default=0),
         )
@@ -136,8 +141,13 @@ class HeaderFinder:
         return next(full, rows[0])
 
 
+def _uncommented(cell: str, place: int) -> str:
+    """NumPy writes its header as a comment."""
+    return (cell.removeprefix("# ") if place == 0 else cell).strip()
+
+
 def _folded(name: str) -> str:
-    return name.strip().casefold().replace(" ", "_")
+    return name.removeprefix("# ").strip().casefold().replace(" ", "_")
 
 
 def _usual_width(rows: list[_Row]) -> int:
