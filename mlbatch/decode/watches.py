@@ -50,14 +50,17 @@ class Watch:
 
 
 @dataclass(frozen=True)
-class ZeroRows(Watch):
-    """An unused column of a long table, which may say that some of its rows are no labels."""
-
+class _OfOneColumn(Watch):
     column: str
 
     @property
     def columns(self) -> tuple[str, ...]:
         return (self.column,)
+
+
+@dataclass(frozen=True)
+class UnusedFlag(_OfOneColumn):
+    """An unused column of a long table, which may say that some of its rows are no labels."""
 
     def signs(self, chunk: Chunk) -> Signs:
         """A suspect cell may mean no, but is no 0: another word, or a chance below a half."""
@@ -82,14 +85,8 @@ class ZeroRows(Watch):
 
 
 @dataclass(frozen=True)
-class PassedOver(Watch):
+class PassedOver(_OfOneColumn):
     """A column that a pattern matches, but that the sample shows to be text and no label."""
-
-    column: str
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.column,)
 
     def signs(self, chunk: Chunk) -> Signs:
         cells = chunk.column(self.column).drop_null()

@@ -10,7 +10,7 @@ import pyarrow as pa
 from mlbatch.arrays import is_text
 from mlbatch.decode.entries import is_list
 from mlbatch.decode.reading import Layout, Reading, Role
-from mlbatch.decode.watches import ParallelLists, PassedOver, Sign, SumsToOne, Watch, ZeroRows
+from mlbatch.decode.watches import ParallelLists, PassedOver, Sign, SumsToOne, UnusedFlag, Watch
 from mlbatch.errors import DataError
 from mlbatch.infer.draft import Draft
 from mlbatch.infer.sample import Sample
@@ -26,7 +26,7 @@ _SCORE_WORDS = re.compile("score|conf|prob|logit|percent|pct|weight")
 def watches_for(draft: Draft) -> tuple[Watch, ...]:
     readings = {reading.role: reading for reading in draft.readings}
     watches: list[Watch] = [PassedOver(name) for name in draft.passed_over if is_text(draft.table.type_of(name))]
-    watches += _zero_rows(draft, readings)
+    watches += _unused_flags(draft, readings)
     with suppress(DataError):  # An unused column that cannot be read is no list of scores.
         watches += _parallel_lists(draft, readings)
     scores = readings.get(Role.SCORE)
@@ -44,13 +44,13 @@ def _may_hold(watch: Watch, sample: Sample) -> bool:
     return not signs[Sign.INNOCENT]
 
 
-def _zero_rows(draft: Draft, readings: dict[Role, Reading]) -> Iterator[Watch]:
+def _unused_flags(draft: Draft, readings: dict[Role, Reading]) -> Iterator[Watch]:
     if any(reading.long and reading.partner is None for reading in readings.values()):
         for name in draft.unused_columns:
             kind = draft.table.type_of(name)
             could_be_flag = not pa.types.is_nested(kind) and not pa.types.is_temporal(kind)
             if could_be_flag and not _COUNTER.fullmatch(underscored(name)):
-                yield ZeroRows(name)
+                yield UnusedFlag(name)
 
 
 def _parallel_lists(draft: Draft, readings: dict[Role, Reading]) -> list[Watch]:

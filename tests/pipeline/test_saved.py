@@ -55,6 +55,7 @@ def test_runs_saved_by_earlier_versions_still_open(folder):
         assert ours["by"] == theirs["by"] and ours["intervals"]["f1_micro"] == pytest.approx(
             theirs["intervals"]["f1_micro"]
         )
+        assert ours["metrics"] == pytest.approx(theirs["metrics"], rel=1e-15)
     assert "<html" in mlbatch.load(folder).render("html")
 
 
@@ -164,13 +165,19 @@ def test_a_run_that_is_being_replaced_is_the_old_or_the_new(tmp_path):
     assert saving.result() and seen == {10, 20}
 
 
-def test_a_run_of_format_1_merges_with_and_compares_to_a_new_one():
-    old = mlbatch.load(KEPT / "format-1")
-    names = old.run.labels.to_list()
-    rows = {"y_true": [names[:1]], "y_pred": [names[:1]], "y_score": [[0.5] * len(names)], "COUNTRY": ["de"], "w": [1]}
-    options = {"vocabulary": names, "by": "COUNTRY", "weight": "w", "metric": "f1_micro,psp@2"}
-    new = mlbatch.evaluate(rows, propensities={names[0]: 1}, train_rows=9, **options)
-    new.run.conventions["propensities"] = old.run.conventions["propensities"]  # Its counts were not kept.
-    both = mlbatch.merge(old, new, metric="f1_micro")
-    assert (both.rows, len(both.slices)) == (old.rows + 1, len(old.slices))
-    assert both.per_label["tp"][0] == old.per_label["tp"][0] + 1
+def test_a_run_of_format_1_merges_with_and_compares_to_new_ones():
+    """It was saved from the table's first 60 rows, with these options."""
+    old, options = (
+        mlbatch.load(KEPT / "format-1-sets"),
+        {"id": "id", "by": "country", "ci": True, "metric": "chou,f1_micro"},
+    )
+    table = TABLE.drop_columns("y_score")
+    rest = table[60:].rename_columns({"country": "COUNTRY"})
+    merged, whole = mlbatch.merge(mlbatch.evaluate(rest, **options), old), mlbatch.evaluate(table, **options)
+    assert (merged.metrics, merged.intervals, merged.slices.rows()) == (
+        whole.metrics,
+        whole.intervals,
+        whole.slices.rows(),
+    )
+    again = mlbatch.compare(old, mlbatch.evaluate(table[:60], **options))
+    assert again.paired and {change["delta"] for change in again.metrics.values()} == {0}

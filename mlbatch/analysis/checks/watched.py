@@ -6,7 +6,7 @@ from typing import TypeVar
 from mlbatch.analysis.checks.evidence import Evidence
 from mlbatch.decode.reading import Role
 from mlbatch.decode.side import Side
-from mlbatch.decode.watches import ParallelLists, PassedOver, Sign, SumsToOne, Watch, ZeroRows
+from mlbatch.decode.watches import ParallelLists, PassedOver, Sign, SumsToOne, UnusedFlag, Watch
 from mlbatch.errors import listed
 
 W = TypeVar("W", bound=Watch)
@@ -21,10 +21,10 @@ def _borne_out(kind: type[W], evidence: Evidence) -> Iterator[tuple[Side, W]]:
 
 
 def unused_columns(evidence: Evidence) -> Iterator[str]:
-    for side, zeros in _borne_out(ZeroRows, evidence):
+    for side, flag in _borne_out(UnusedFlag, evidence):
         yield (
-            f"The long table's column {zeros.column!r} seems to say no in some rows, yet every row would count as a "
-            f"label. If it says which labels apply, {_way_to_use(zeros, side, evidence)}."
+            f"The long table's column {flag.column!r} seems to say no in some rows, yet every row would count as a "
+            f"label. If it says which labels apply, {_way_to_use(flag, side, evidence)}."
         )
     for _, lists in _borne_out(ParallelLists, evidence):
         yield _about_parallel_lists(lists)
@@ -44,7 +44,7 @@ def unused_columns(evidence: Evidence) -> Iterator[str]:
             )
 
 
-def _way_to_use(flag: ZeroRows, side: Side, evidence: Evidence) -> str:
+def _way_to_use(flag: UnusedFlag, side: Side, evidence: Evidence) -> str:
     signs = {sign: evidence.audit.counts[flag.audit_key(side.table, sign)] for sign in Sign}
     is_truth = any(reading.role is Role.TRUTH and reading.long for reading in side.readings)
     are_plain = not (signs[Sign.BLANK] or signs[Sign.INNOCENT])
