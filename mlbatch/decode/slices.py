@@ -15,6 +15,7 @@ from mlbatch.sources.text_types import TextType
 
 NULL = "\x00"
 JOINER = "\x1f"  # Between the values of a cross.
+_RESPELT = (TextType.NUMBER, TextType.BOOLEAN, TextType.TIMESTAMP)
 _TEXT_KINDS = {TextType.NUMBER: "number", TextType.BOOLEAN: "boolean"}
 
 
@@ -34,7 +35,7 @@ def decode_slice(array: pa.Array, text_type: TextType | None, names: Names) -> A
     dictionary, indices = dictionary_of(array if is_text(array.type) else plain(array))
 
     def translate(values: pa.Array) -> Array:
-        if text_type in _TEXT_KINDS:  # So that 1 and 1.0 are one slice, and True and true.
+        if text_type in _RESPELT:  # So that 1 and 1.0 are one slice, and True and true.
             cells = to_polars(values).cast(pl.String)
             values = pl.select(text_type.parsed(pl.lit(cells))).to_series().to_arrow()
         texts = _as_texts(values)

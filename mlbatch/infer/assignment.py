@@ -1,10 +1,16 @@
 """Hands out the tables' columns: ids, slices, weights, conditions and roles."""
 
+from dataclasses import replace
+
+import polars as pl
+import pyarrow as pa
+
 from mlbatch.decode.reading import Role
 from mlbatch.errors import UsageError, listed
 from mlbatch.infer import columns
 from mlbatch.infer.columns import UnknownColumn, find_column
 from mlbatch.infer.draft import Draft
+from mlbatch.infer.sample import Sampler
 from mlbatch.infer.scores import holds_scores
 from mlbatch.infer.styles import holds_one_number
 from mlbatch.settings import Settings, flag_name
@@ -27,7 +33,9 @@ def assign_ids(drafts: list[Draft], settings: Settings) -> None:
     else:
         named = spelt_as("id", drafts[0].table.stored_columns)
         is_a_group = any(name and name.lower() == "id" for name in (settings.ci_unit, *settings.by))
-        drafts[0].ids_are_scoped = named is not None and not by_position and not is_a_group
+        drafts[0].ids_are_scoped = (
+            named is not None and not by_position and not is_a_group and _could_be_id(drafts[0], named)
+        )
         ids = ("id",) if drafts[0].ids_are_scoped else ()
     for spelling in ids:
         left, _, right = spelling.partition("=")
@@ -36,6 +44,14 @@ def assign_ids(drafts: list[Draft], settings: Settings) -> None:
             names.reverse()
         for draft, name in zip(drafts, names):
             draft.ids.append(find_column(name, draft.table, "--id"))
+
+
+def _could_be_id(draft: Draft, column: str) -> bool:
+    kind = draft.table.type_of(column)
+    if pa.types.is_floating(kind):
+        parts = [pl.Series(part) for part in Sampler(draft.table).sample([column]).arrays(column)]
+        return all((part % 1 == 0).all() for part in parts if part.dtype.is_float())
+    return not pa.types.is_nested(kind)
 
 
 def _default_key(drafts: list[Draft], settings: Settings) -> tuple[str, ...]:
@@ -86,7 +102,8 @@ def assign_conditions(drafts: list[Draft], conditions: list[Condition]) -> None:
                 f"--where: one term uses {listed(condition.columns)} from both tables. Join terms with AND."
             )
         for draft, own in zip(drafts, bound):
-            draft.conditions += [own] if own else []
+            if own is not None:
+                draft.conditions.append(replace(own, has_dates_as_text=draft.table.format.has_dates_as_text))
 
 
 def refuse_unclear_conditions(drafts: list[Draft]) -> None:

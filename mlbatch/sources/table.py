@@ -79,6 +79,7 @@ class Format:
     """Reads one kind of file."""
 
     is_text = False  # Whether numbers arrive as text.
+    has_dates_as_text = False  # Whether only dates do.
     trust = Trust.NOTHING
 
     def describe(self, file: File) -> Description:

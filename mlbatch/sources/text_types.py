@@ -9,12 +9,12 @@ _MOMENT = rf"{_DAY}(?:[ T][0-9]{{2}}:[0-9]{{2}}(?::[0-9]{{2}}(?:\.[0-9]{{1,9}})?
 
 
 class TextType(Enum):
-    """Each value is the spelling of its type. A leading zero makes a code, not a number."""
+    """Each value is the spelling of its type. A leading zero makes a code, and so do more digits than a float holds."""
 
     NOTHING = r"[^\s\S]"
     BOOLEAN = r"(?i:true|false)"
     WHOLE = r"-?(?:0|[1-9][0-9]{0,18})"
-    NUMBER = r"[-+]?(?:(?:(?:0|[1-9][0-9]{0,18})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:nan|inf|infinity))"
+    NUMBER = r"[-+]?(?:(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:nan|inf|infinity))"
     DATE = _DAY
     TIMESTAMP = _MOMENT
     ZONED = rf"{_MOMENT}(?:Z|[-+][0-9]{{2}}(?::?[0-9]{{2}})?)?"

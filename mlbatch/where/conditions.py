@@ -25,6 +25,7 @@ class Condition:
     columns: dict[str, str]  # As the SQL spells them, and as the table does.
     tables: tuple[str, ...] = ()  # Those that the term names.
     has_table_names: bool = False
+    has_dates_as_text: bool = False  # In the table that it is bound to, as in JSON.
 
     def bound(self, names: Sequence[str], table: int) -> "Condition | None":
         """The condition on a table with these columns, if it has all that are needed."""
@@ -39,7 +40,11 @@ class Condition:
 
         # The frame's columns go by number, since Polars takes a name like `*` for a pattern.
         frame = pl.DataFrame({str(at): _series(column(name)) for at, name in enumerate(self.columns.values())})
-        types = tuple(zip(self.columns, frame.dtypes, map(text_types.get, self.columns.values())))
+        untyped: dict[pl.DataType, TextType] = {pl.String(): TextType.TEXT} if self.has_dates_as_text else {}
+        types = tuple(
+            (name, dtype, text_types.get(spelling, untyped.get(dtype)))
+            for (name, spelling), dtype in zip(self.columns.items(), frame.dtypes)
+        )
         test, doubts = translate(self.sql, self.term, self.has_table_names, types)
         try:
             for doubt in doubts:

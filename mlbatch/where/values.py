@@ -240,8 +240,11 @@ def compared(test: Callable[[pl.Expr, pl.Expr], pl.Expr], left: Value, right: Va
         problem = "which sorts one way as text and another as a number. Write TRY_CAST(... AS DOUBLE), or ... AS TEXT"
         doubts.append(Doubt(pl.when(as_numbers != result.expression).then(cells), problem))
     has_iso_date = any(is_iso_date(value) for value in (left, right))
+    if has_iso_date:  # As text, 09:00 with a T before it comes after 12:00 with a space.
+        as_times = test(*(TextType.ZONED.parsed(value.expression) for value in (left, right)))
+        result = replace(result, expression=pl.coalesce(as_times, result.expression))
     if is_order or has_iso_date:  # Only ISO dates are in order as text, and equal to ISO dates.
-        is_iso = cells.str.contains(rf"^(?:\d{{4}}(?:-\d\d)?|{TextType.TIMESTAMP.value})$")
+        is_iso = cells.str.contains(rf"^(?:\d{{4}}(?:-\d\d)?|{TextType.ZONED.value})$")
         is_odd = ~is_iso if is_order and has_iso_date else ~is_iso & cells.str.contains(_ANY_DATE)
         problem = "which is no date like 2026-01-31. Write the column's dates that way, or compare CAST(... AS TEXT)"
         doubts.append(Doubt(pl.when(is_odd).then(cells), problem))

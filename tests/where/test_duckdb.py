@@ -234,3 +234,20 @@ def test_decimal_commas(tmp_path):
     (tmp_path / "a.csv").write_text("y_true;y_pred;c\na;a;0,9\nb;b;0,125\nc;c;1\n")
     assert kept_rows(tmp_path, "c > 0.5") == ["a", "c"]
     refused(4, "decimal point", tmp_path, where="TRY_CAST(c AS DOUBLE) > 0.5")
+
+
+def test_times_in_json_are_times(tmp_path):
+    rows = [
+        f'{{"y_true": "{label}", "y_pred": "{label}", "t": "2026-01-09T{hour}:00:00"}}'
+        for label, hour in (("a", "08"), ("b", 13))
+    ]
+    (tmp_path / "a.jsonl").write_text("\n".join(rows))
+    for where in ("t > '2026-01-09 12:00:00'", "t > TIMESTAMP '2026-01-09 12:00:00'", "hour(t) = 13"):
+        assert kept_rows(tmp_path, where) == ["b"]
+
+
+def test_long_numbers_in_a_csv_stay_apart(tmp_path):
+    (tmp_path / "a.csv").write_text("y_true,y_pred,k\na,a,9223372036854775809\nb,b,9223372036854775810\n")
+    assert len(mlbatch.evaluate(tmp_path, by="k").slices) == 2 and kept_rows(tmp_path, "k = '9223372036854775810'") == [
+        "b"
+    ]

@@ -25,6 +25,7 @@ _Schema = dict[str, pl.DataType]
 class JsonLinesFormat(Format):
     encoding: str
     is_certain: bool = False  # Whether the user named the format.
+    has_dates_as_text = True
     trust = Trust.ALL
 
     def describe(self, file: File) -> Description:
