@@ -5,7 +5,7 @@ from numpy import uint64
 from mlbatch.arrays import Array
 from mlbatch.kernels.compile import inlined, kernel
 
-_QUOTE, _BACKSLASH, _SPACE, _LINE_FEED, _RETURN = b'"\\ \n\r'
+_QUOTE, _BACKSLASH, _SPACE, _LINE_FEED, _RETURN, _TAB = b'"\\ \n\r\t'
 
 
 @inlined
@@ -36,7 +36,7 @@ def scan_quotes(data: Array, delimiter: int, columns: int, escapes: bool) -> tup
             at += 1
         elif byte == _QUOTE and at - 1 == cell_start:
             # Were the quote mere text, each line would go on to the last column, and the last line to this one.
-            reached, line_start = column, cell_start
+            reached, line_start, passed = column, cell_start, -column
             has_lines, fits_rows, is_closed = False, True, False
             while at < size and not is_closed:
                 byte = data[uint64(at)]
@@ -49,7 +49,7 @@ def scan_quotes(data: Array, delimiter: int, columns: int, escapes: bool) -> tup
                     at += not is_closed
                 elif _ends_line(byte):
                     fits_rows &= reached == columns - 1 or at - 1 == line_start
-                    has_lines, reached, line_start = True, 0, at
+                    has_lines, passed, reached, line_start = True, passed + reached, 0, at
                 elif byte == _BACKSLASH and escapes:
                     at += 1
             if not is_closed:
@@ -63,7 +63,9 @@ def scan_quotes(data: Array, delimiter: int, columns: int, escapes: bool) -> tup
             if not ends_cell and (has_lines or was_escaped):
                 misplaced = cell_start
                 break
-            if has_lines and fits_rows and reached == column:
+            # Prose is full of commas, but seldom has a row's worth of tabs.
+            has_many_tabs = delimiter == _TAB and passed + reached >= columns - 1
+            if has_lines and (has_many_tabs or (fits_rows and reached == column)):
                 like_rows = cell_start if like_rows < 0 else like_rows
             elif has_lines:
                 like_text = cell_start

@@ -7,6 +7,7 @@ from mlbatch.errors import DataError
 from mlbatch.sources.table import File
 
 _WAY_OUT = "Remove one, or give a glob that matches only the files to evaluate."
+_COPY_FOLDERS = ("backup", "backups", "bak", "old", "copy")
 # What file managers, browsers and people add to the name of a copy.
 _COPY_MARK = re.compile(
     r"^copy of |\.gz$|~$| ?\(\d+\)(?=\.|$)|[ ._-]+\(?(?:copy|backup|bak|old|orig)\)?(?: ?\(?\d+\)?)?(?=\.|$)",
@@ -42,19 +43,22 @@ def _refuse_same(real_paths: dict[str, str], noun: str) -> None:
 
 
 def _refuse_copied_names(base: str, files: list[File]) -> None:
-    paths = {file.place.path[len(base) :]: file for file in files}
+    paths = {file.place.path[len(base) :].lstrip("/"): file for file in files}
     originals: dict[str, str] = {}
     for name in {name for path in paths for name in path.split("/")}:
         # A Hive value such as `model=bert_old` is data, unless a backup's ending follows it.
         is_value = "=" in name and not re.search(r"\.(?:bak|backup|orig)$|~$| copy$| \(\d+\)$", name, re.IGNORECASE)
-        if not is_value and (original := _COPY_MARK.sub("", name)) != name:
+        if name.lower() in _COPY_FOLDERS:
+            originals[name] = ""
+        elif not is_value and (original := _COPY_MARK.sub("", name)) != name:
             originals[name] = original
     for path, file in paths.items() if originals else ():
         parts = path.split("/")
         for place, name in enumerate(parts):
-            if name in originals and (
-                twin := paths.get("/".join([*parts[:place], originals[name], *parts[place + 1 :]]))
-            ):
+            if name not in originals:
+                continue
+            original = "/".join(filter(None, [*parts[:place], originals[name], *parts[place + 1 :]]))
+            if twin := paths.get(original):
                 raise DataError(
                     f"{file.name} seems to be a copy of {twin.name}, and would count its rows twice. {_WAY_OUT}"
                 )

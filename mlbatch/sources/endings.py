@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from mlbatch.errors import DataError, UsageError, listed
 from mlbatch.settings import INPUT_FORMATS
-from mlbatch.sources.table import File
+from mlbatch.sources.formats.streams import open_bytes
+from mlbatch.sources.table import File, naming_faults
 
 _FORMATS = {
     **{name: name for name in INPUT_FORMATS if name != "delta"},
@@ -37,7 +38,25 @@ def choose_format(files: list[File], given: str | None, option: str) -> Choice:
         (choice.files if is_data else choice.skipped).append(file)
     if not choice.files:
         raise UsageError(f"{files[0].place.parent} holds no {format} file. Check {option}.")
+    if format in ("csv", "tsv", "jsonl"):
+        _refuse_misnamed_text(choice)
     return choice
+
+
+def _refuse_misnamed_text(choice: Choice) -> None:
+    """Such as part-2.txt among CSV files, whose rows would be lost."""
+    for file in (file for file in choice.skipped if _ending(file) in ("", "txt", "dat", "out", "data")):
+        if (start := _first_names(file)) and start == _first_names(choice.files[0]):
+            raise DataError(
+                f"{file.name} starts like {choice.files[0].name}, so it may be more rows. If it is, give it the same "
+                "ending. If not, remove it, or give a glob that matches only the data."
+            )
+
+
+def _first_names(file: File) -> bytes:
+    """A CSV's header, or the first key of JSON Lines."""
+    with naming_faults(file), open_bytes(file) as source:
+        return re.split(rb"[\r\n:]", source.read(200))[0]
 
 
 def _ending(file: File) -> str:

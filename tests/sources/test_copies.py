@@ -97,3 +97,12 @@ def test_a_metadata_folder_that_is_not_icebergs(tmp_path):
     (tmp_path / "metadata").mkdir()
     (tmp_path / "metadata/classifier.metadata.json").write_text("{}")
     assert mlbatch.evaluate(write(tmp_path / "runs/3", RIGHT)).rows == mlbatch.evaluate(tmp_path).rows == 1
+
+
+def test_a_folder_of_backups_and_a_misnamed_part(tmp_path):
+    (tmp_path / "backup").mkdir()
+    for name in ("1.csv", "2.txt", "backup/1.csv"):
+        (tmp_path / name).write_text("y_true,y_pred\na,a\n")
+    refused(4, "2.txt starts like", tmp_path)
+    (tmp_path / "2.txt").write_text("Notes on the run\n")
+    refused(4, "backup/1.csv seems to be a copy", tmp_path)

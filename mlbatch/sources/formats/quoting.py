@@ -51,8 +51,9 @@ class RowCutter:
             if end > 0:
                 yield Block(memoryview(text)[:end], has_quoted_lines=max(like_rows, like_text) >= 0)
                 text = text[end:]
-        # One cell whose lines cannot be rows proves that the writer quotes.
-        if doubtful is not None and not has_text_lines and self.quote is None:
+        # Among many cells of prose, some have commas just like rows. One that has not shows that the writer quotes.
+        is_prose = has_text_lines and self.delimiter != "\t"
+        if doubtful is not None and not is_prose and self.quote is None:
             raise DataError(
                 f"{self.file}: the cell that starts {doubtful} spans lines that could each be a row. If quotes are "
                 "plain text in this file, give --quote none; if the line breaks belong to the cell, --quote double."
