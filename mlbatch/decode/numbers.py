@@ -13,7 +13,7 @@ _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 OTHER_NO = ("n", "f", "absent", "negative", "neg", "rejected", "falsch", "faux", "falso", "nein", "non")
 OTHER_YES = ("y", "t", "present", "positive", "pos", "wahr", "vrai", "verdadero", "vero", "ja", "oui")
 NOTHING = (
-    r"^(?:NA|n/a|N/A|\\N|-+|[.?–—]|NaT|#N/A|#NV|#[A-Z/0]+[!?]|(?i:nan|none|null|nil|undefined)"
+    r"^(?:NA|na|n/a|N/A|\\+N|-+|[.?–—]|NaT|#N/A|#NV|#[A-Z/0]+[!?]|(?i:nan|none|null|nil|undefined|no[ _]labels?)"
     r"|(?i:[<(]\s*(?:na|null|none|nil|empty|blank)\s*[>)]))$"
 )
 _GROUPED = r"^[-+]?[1-9]\d{0,2},\d{3}$"

@@ -11,13 +11,10 @@ import pyarrow as pa
 from mlbatch.arrays import is_text, plain, to_polars
 from mlbatch.batch import Lists
 from mlbatch.decode.cells import Cells
-from mlbatch.decode.entries import Entries, entries_of, parallel, stacked
+from mlbatch.decode.entries import Entries, entries_of, parallel
 from mlbatch.decode.faults import BadCell
 from mlbatch.decode.numbers import OTHER_NO, OTHER_YES, are_prose, as_numbers, parsed_loosely
-from mlbatch.decode.reading import Layout, Reading
 from mlbatch.sources.table import Chunk
-
-_ROUNDING = 0.02  # How far from 1 the chances in a dump may add up, having been rounded.
 
 
 class Sign(StrEnum):
@@ -62,6 +59,8 @@ class _OfOneColumn(Watch):
 class UnusedFlag(_OfOneColumn):
     """An unused column of a long table, which may say that some of its rows are no labels."""
 
+    may_count: bool = False  # Whether its name suggests a number like a fold's, which starts at 0 and goes past 1.
+
     def signs(self, chunk: Chunk) -> Signs:
         """A suspect cell may mean no, but is no 0: another word, or a chance below a half."""
         cells = chunk.column(self.column).drop_null()
@@ -78,6 +77,8 @@ class UnusedFlag(_OfOneColumn):
         return signs | {Sign.INNOCENT: chunk.rows - sum(signs.values())}
 
     def is_borne_out(self, signs: Signs) -> bool:
+        if self.may_count and signs[Sign.NUMBER]:
+            return False
         noes, yeses = signs[Sign.ZERO] + signs[Sign.SUSPECT], signs[Sign.YES] + signs[Sign.NUMBER]
         is_ticked_or_blank = signs[Sign.BLANK] > 0 and signs[Sign.BLANK] + signs[Sign.YES] == sum(signs.values())
         # A column that is 0 throughout is a constant, and one that is mostly other words is no flag.
@@ -126,8 +127,10 @@ class ParallelLists(Watch):
         rises[starts - 1] = False  # From one row to the next.
         if numbers.paired is not None or labels.paired is not None:
             return {Sign.INNOCENT: 1}
-        if self.dense_order is None or not rises.any():
+        if not rises.any() or not self.numbers_are_used:
             return {Sign.SUSPECT: len(values)}
+        if self.dense_order is None:  # A model may predict every label, but not those that it scores low.
+            return {Sign.SUSPECT: int(np.count_nonzero(values < 0.5))}
         return self._signs_of_unsorted(labels)
 
     def _signs_of_unsorted(self, labels: Entries) -> Signs:
@@ -140,36 +143,6 @@ class ParallelLists(Watch):
         places = pl.Series(Lists(labels.offsets, None).places())
         named = pl.Series(self.dense_order, dtype=pl.String).gather(places, null_on_oob=True)
         return {Sign.SUSPECT: int((texts.ne_missing(named) & (texts != places.cast(pl.String))).sum())}
-
-
-@dataclass(frozen=True)
-class SumsToOne(Watch):
-    """Scores that may be a softmax."""
-
-    reading: Reading
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.reading.all_columns
-
-    def signs(self, chunk: Chunk) -> Signs:
-        try:
-            sums = self._sums(chunk)
-        except (BadCell, pa.ArrowException, pl.exceptions.PolarsError):
-            return {}
-        fitting = int(np.count_nonzero(np.abs(sums - 1) <= _ROUNDING))
-        return {Sign.SUSPECT: fitting, Sign.INNOCENT: len(sums) - fitting}
-
-    def _sums(self, chunk: Chunk) -> np.ndarray:
-        """Of the rows that are not null."""
-        if self.reading.layout is Layout.WIDE:
-            cells = _numbers_or_nulls(stacked([chunk.column(name) for name in self.reading.columns])).to_numpy()
-            totals = cells.reshape(len(self.reading.columns), -1).sum(axis=0)
-            return totals[~np.isnan(totals)]
-        entries = self.reading.entries(chunk)
-        values = as_numbers(entries.items if entries.paired is None else entries.paired)
-        sums = np.bincount(np.repeat(np.arange(chunk.rows), entries.lengths), values, chunk.rows)
-        return sums if entries.nulls is None else sums[~entries.nulls]
 
 
 def _numbers_or_nulls(array: pa.Array) -> pl.Series:

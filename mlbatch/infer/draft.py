@@ -56,6 +56,12 @@ class Draft:
         used = self.taken.union(self.tested)
         return [name for name in dict.fromkeys(self.table.stored_columns) if name not in used and not is_index(name)]
 
+    @property
+    def unused_keys(self) -> list[str]:
+        """The folder keys that no option uses, and that differ among the files."""
+        used, files = {*self.ids, *self.slices, *self.label_columns}, self.table.files
+        return [key for key in self.table.keys if key not in used and len({file.keys.get(key) for file in files}) > 1]
+
     @cached_property
     def text_types(self) -> dict[str, TextType]:
         """Of the columns that --where and --by use. They are typed by all rows, not by those that pass."""

@@ -71,7 +71,7 @@ def infer(tables: list[Table], settings: Settings, conditions: list[Condition]) 
             for name in draft.slices
         },
         skipped_columns=sorted(skipped),
-        unused_columns=tuple([*draft.unused_columns, *_unused_keys(draft)] for draft in drafts),
+        unused_columns=tuple([*draft.unused_columns, *draft.unused_keys] for draft in drafts),
         ids_rise=bool(id_kinds) and id_kinds[0] is IdKind.INTEGER and _ids_rise(drafts[0]),
     )
 
@@ -103,13 +103,6 @@ def _read(role: Role, draft: Draft, has_partner: bool) -> Reading:
     if role is Role.PRED and draft.settings.ranked and (reading.long or reading.layout is not Layout.SET):
         raise UsageError("--ranked needs --pred to be a column of lists of labels.")
     return replace(reading, is_from_format="separator" in draft.table.description.implied)
-
-
-def _unused_keys(draft: Draft) -> list[str]:
-    used = {*draft.ids, *draft.slices, *draft.label_columns}
-    return [
-        key for key in draft.table.keys if key not in used and len({f.keys.get(key) for f in draft.table.files}) > 1
-    ]
 
 
 def _ids_rise(draft: Draft) -> bool:

@@ -73,16 +73,19 @@ class Sampler:
     conditions: tuple[Condition, ...] = ()
     text_types: dict[str, TextType] = field(default_factory=dict)
 
-    def sample(self, columns: Iterable[str], cells: Iterable[str] = (), optional: Iterable[str] = ()) -> Sample:
+    def sample(
+        self, columns: Iterable[str], cells: Iterable[str] = (), optional: Iterable[str] = (), rows: int | None = None
+    ) -> Sample:
+        rows = rows or _ROWS
         tested = [name for condition in self.conditions for name in condition.columns.values()]
         names = [name for name in dict.fromkeys([*columns, *tested, *optional]) if name not in self.table.keys]
         projection = Projection(
             tuple(names or self.table.stored_columns[:1]),
             cells=frozenset(cells),
             optional=frozenset(optional),
-            most_rows=_FILTERED_ROWS if self.conditions else _ROWS,
+            most_rows=_FILTERED_ROWS if self.conditions else rows,
         )
-        chunks = list(self._first_rows(projection))
+        chunks = list(self._first_rows(projection, rows))
         if not chunks:
             raise NoRowsError(f"{self.table.name} has no rows.")
         for late in self.table.late_rows:
@@ -90,7 +93,7 @@ class Sampler:
             chunks.append(replace(late, columns=filled_in))
         return Sample(self.table, chunks)
 
-    def _first_rows(self, projection: Projection) -> Iterator[Chunk]:
+    def _first_rows(self, projection: Projection, rows: int) -> Iterator[Chunk]:
         files = self.table.files
         count = min(len(files), _FILES if len(projection.names) < 200 else 1)
         spread = [files[round(step * (len(files) - 1) / max(count - 1, 1))] for step in range(count)]
@@ -98,17 +101,17 @@ class Sampler:
         for number, file in enumerate([*spread, *files]):
             if number >= count and has_rows:  # Past the chosen files only if all of them were empty.
                 return
-            for chunk in self._head(file, projection):
+            for chunk in self._head(file, projection, rows):
                 has_rows = True
                 yield chunk
 
-    def _head(self, file: File, projection: Projection) -> Iterator[Chunk]:
+    def _head(self, file: File, projection: Projection, rows: int) -> Iterator[Chunk]:
         for chunk in read_chunks(self.table.format, Partition(file), projection):
             size = max((column.nbytes for column in chunk.columns.values()), default=0)
-            most = min(_ROWS, 64 + chunk.rows * _BYTES // (size + 1))
+            most = min(rows, 64 + chunk.rows * _BYTES // (size + 1))
             if self.conditions:
                 yield chunk.take(np.flatnonzero(passing(self.conditions, chunk, self.text_types))[:most])
             else:
                 yield chunk.slice(0, min(chunk.rows, most))
-            if chunk.start + chunk.rows >= _ROWS:
+            if chunk.start + chunk.rows >= rows:
                 return

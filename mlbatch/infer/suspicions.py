@@ -10,7 +10,7 @@ import pyarrow as pa
 from mlbatch.arrays import is_text
 from mlbatch.decode.entries import is_list
 from mlbatch.decode.reading import Layout, Reading, Role
-from mlbatch.decode.watches import ParallelLists, PassedOver, Sign, SumsToOne, UnusedFlag, Watch
+from mlbatch.decode.watches import ParallelLists, PassedOver, Sign, UnusedFlag, Watch
 from mlbatch.errors import DataError
 from mlbatch.infer.draft import Draft
 from mlbatch.infer.sample import Sample
@@ -18,8 +18,14 @@ from mlbatch.infer.scores import number_style
 from mlbatch.infer.styles import cell_style
 from mlbatch.sources.projection import underscored
 
-# Counters, which start at 0 without meaning "no".
-_COUNTER = re.compile(r"(?:.*_)?(?:rank|pos|position|order|index|idx|row|id|fold|seed|shard|epoch|step|start|offset)")
+_PLACES = re.compile(r"rank|pos|position|order|index|idx|row")  # These start at 0 without meaning "no".
+_COUNTERS = re.compile(
+    r"(?:.*_)?(?:rank|position|index|idx|id|fold|seed|epoch|step|start|offset|shard|part|partition|bucket|chunk|batch|day|hour)"
+)
+_LABEL_WORDS = re.compile(
+    r"label|pred|class|tag|token|top|true|gold|target|ind(?:ex|ices)|idx|(?:^|_)ids?$|offset|span"
+)
+_ROWS = 64  # Unused columns may hold whole documents.
 _SCORE_WORDS = re.compile("score|conf|prob|logit|percent|pct|weight")
 
 
@@ -29,9 +35,6 @@ def watches_for(draft: Draft) -> tuple[Watch, ...]:
     watches += _unused_flags(draft, readings)
     with suppress(DataError):  # An unused column that cannot be read is no list of scores.
         watches += _parallel_lists(draft, readings)
-    scores = readings.get(Role.SCORE)
-    if scores is not None and not scores.long and _may_hold(softmax := SumsToOne(scores), draft.sample):
-        watches.append(softmax)
     return tuple(watches)
 
 
@@ -40,7 +43,7 @@ def _may_hold(watch: Watch, sample: Sample) -> bool:
     for chunk in sample.chunks:
         if any(name in chunk.columns and chunk.columns[name].type == pa.null() for name in watch.columns):
             continue  # Late rows may lack the column.
-        signs.update(watch.signs(chunk.slice(0, min(chunk.rows, 64))))
+        signs.update(watch.signs(chunk))
     return not signs[Sign.INNOCENT]
 
 
@@ -49,8 +52,11 @@ def _unused_flags(draft: Draft, readings: dict[Role, Reading]) -> Iterator[Watch
         for name in draft.unused_columns:
             kind = draft.table.type_of(name)
             could_be_flag = not pa.types.is_nested(kind) and not pa.types.is_temporal(kind)
-            if could_be_flag and not _COUNTER.fullmatch(underscored(name)):
-                yield UnusedFlag(name)
+            if could_be_flag and not _PLACES.fullmatch(underscored(name)):
+                yield UnusedFlag(name, may_count=bool(_COUNTERS.fullmatch(underscored(name))))
+        for key in draft.unused_keys:
+            if not any(names.fullmatch(underscored(key)) for names in (_PLACES, _COUNTERS)):
+                yield UnusedFlag(key, may_count=True)
 
 
 def _parallel_lists(draft: Draft, readings: dict[Role, Reading]) -> list[Watch]:
@@ -58,7 +64,7 @@ def _parallel_lists(draft: Draft, readings: dict[Role, Reading]) -> list[Watch]:
     lists_labels = pred is not None and pred.layout is Layout.SET and not pred.long
     lists = [name for name in draft.unused_columns if is_list(kind := draft.table.type_of(name)) or is_text(kind)]
     if scores is None and pred is not None and lists_labels and not draft.settings.score and not draft.settings.ranked:
-        return _unused_scores(draft, pred, [name for name in lists if _could_be_scores(draft, name)])
+        return _unused_scores(draft, pred, lists)
     if scores is not None and scores.layout is Layout.DENSE and (scores.width or 0) > 1:
         if draft.option("pred_layout") == "multihot":
             return []
@@ -66,27 +72,24 @@ def _parallel_lists(draft: Draft, readings: dict[Role, Reading]) -> list[Watch]:
     return []
 
 
-def _could_be_scores(draft: Draft, column: str) -> bool:
-    """Lists of whole numbers are more often another model's labels, unless their name says otherwise."""
-    kind = draft.table.type_of(column)
-    if is_text(kind):
-        return draft.table.format.is_text or _SCORE_WORDS.search(column.lower()) is not None
-    return bool(re.search("float|double|decimal|null", str(kind)) or _SCORE_WORDS.search(column.lower()))
+def _could_be_scores(sample: Sample, column: str) -> bool:
+    """Whole numbers under a name like `label_ids` are labels. So is one number in a cell: no list at all."""
+    texts = sample.texts(column)
+    if len(texts) and not texts.str.contains(r"[\[(,;| ]").any():
+        return False
+    is_named_like_labels = _LABEL_WORDS.search(column.lower()) and not _SCORE_WORDS.search(column.lower())
+    has_fractions = (
+        re.search("float|double|decimal", str(sample.types(column))) or texts.str.contains(r"\.\d*[1-9]").any()
+    )
+    return bool(has_fractions or not is_named_like_labels)
 
 
 def _unused_scores(draft: Draft, pred: Reading, candidates: list[str]) -> list[Watch]:
     if not candidates:
         return []
-    sample = draft.sampler.sample(pred.columns, cells=[*pred.columns, *candidates], optional=candidates)
+    sample = draft.sampler.sample(pred.columns, cells=[*pred.columns, *candidates], optional=candidates, rows=_ROWS)
     watches: list[Watch] = []
-    for name in candidates:
-        texts = sample.texts(name)
-        is_named_so = _SCORE_WORDS.search(name.lower()) is not None
-        # One number beside one label is a single-label model's confidence, which no threshold was asked for.
-        if len(texts) and not texts.str.contains(r"[\[(,;| ]").any():
-            continue
-        if len(texts) and not is_named_so and not texts.str.contains(r"\.\d*[1-9]").any():
-            continue
+    for name in (name for name in candidates if _could_be_scores(sample, name)):
         with suppress(DataError):
             watch = ParallelLists(pred.columns[0], pred.cells, name, number_style(sample, name, None), False)
             watches += [watch] if _may_hold(watch, sample) else []
@@ -98,7 +101,7 @@ def _unused_labels(draft: Draft, scores: Reading, candidates: list[str], pred: R
     column, own = scores.columns[0], list(pred.columns) if pred else []
     if not candidates and not own:
         return []
-    sample = draft.sampler.sample([column, *own], cells=[column, *own, *candidates], optional=candidates)
+    sample = draft.sampler.sample([column, *own], cells=[column, *own, *candidates], optional=candidates, rows=_ROWS)
     vocabulary, watches = draft.declared, list[Watch]()
     names = vocabulary.names if vocabulary else ()
     for name in (*own, *candidates):
@@ -109,7 +112,7 @@ def _unused_labels(draft: Draft, scores: Reading, candidates: list[str], pred: R
                 numbers=column,
                 number_cells=scores.cells,
                 numbers_are_used=True,
-                dense_order=None if name in own and vocabulary is None else names,
+                dense_order=None if name in own else names,
             )
             watches += [watch] if _may_hold(watch, sample) else []
     return watches

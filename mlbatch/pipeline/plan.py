@@ -13,7 +13,6 @@ from mlbatch.decode.codes import Codebook, are_whole
 from mlbatch.decode.names import Names
 from mlbatch.decode.reading import Layout, Role
 from mlbatch.decode.side import Scale, Side
-from mlbatch.decode.watches import SumsToOne
 from mlbatch.errors import DataError, UsageError, listed
 from mlbatch.infer.columns import UnknownColumn
 from mlbatch.infer.inference import Inference, infer
@@ -145,7 +144,6 @@ def _can_decide(inference: Inference, settings: Settings) -> bool:
 def _narrowed(side: Side, roles: set[Role], recipe: Recipe, settings: Settings) -> Side:
     """With only what this run must read and prove."""
     applies_threshold = recipe.rule is not None and recipe.rule.thresholds is not None
-    is_default_threshold = applies_threshold and not settings.sets_threshold
     readings = [reading for reading in side.readings if reading.role in roles]
     if settings.metric:  # Else the default metrics depend on whether every row scores every label.
         readings = [replace(each, labels=()) if each.layout is Layout.SPARSE else each for each in readings]
@@ -154,7 +152,6 @@ def _narrowed(side: Side, roles: set[Role], recipe: Recipe, settings: Settings) 
         side,
         readings=tuple(readings),
         unseen=tuple(name for name in side.unseen if name not in unread),
-        watches=tuple(watch for watch in side.watches if is_default_threshold or not isinstance(watch, SumsToOne)),
         scale=scale_of(settings) if applies_threshold else None,
     )
 
@@ -199,6 +196,7 @@ def _recipe(inference: Inference, settings: Settings, metrics: list[Metric], hol
     decides = "sets" in holds and (Role.PRED not in inference.readings or settings.sets_threshold or settings.top_k)
     return Recipe(
         rule=_rule(inference, settings) if decides else None,
+        may_be_softmax=bool(decides) and not settings.sets_threshold and not settings.top_k,
         ranks="ranks" in holds,
         curves=tuple(
             Family(by, micro)

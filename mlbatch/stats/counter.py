@@ -15,7 +15,7 @@ from mlbatch.kernels.ranks import rank_ties
 from mlbatch.kernels.sets import match_sets
 from mlbatch.stats.decisions import ByLabel, Rule
 from mlbatch.stats.groups import Slicing, buckets_of
-from mlbatch.stats.matching import best, distinct, members, true_scores
+from mlbatch.stats.matching import best, distinct, members, sum_to_one, true_scores
 from mlbatch.stats.score_runs import Family, Held, RunWriter
 from mlbatch.stats.statistics import Statistics, check_budget, summed
 from mlbatch.stats.tally import Tally, cell_numbers
@@ -28,6 +28,7 @@ class Recipe:
     """What to count."""
 
     rule: Rule | None = None  # None where the predicted sets are given, or not needed.
+    may_be_softmax: bool = False  # Whether the threshold is only the default, which a softmax should not get.
     ranks: bool = False
     curves: tuple[Family, ...] = ()
     top_depth: int = 0
@@ -62,6 +63,7 @@ class Counter:
         self._seen = np.zeros(0, bool)
         self._seen_in_model = np.zeros(0, bool)
         self._repeats: list[pl.DataFrame] = []
+        self._is_softmax = recipe.may_be_softmax
         self._digest = [0, 0]
 
     def add(self, batch: Batch) -> None:
@@ -73,6 +75,7 @@ class Counter:
             listed, scores = scores, distinct(scores, np.zeros(labels, np.int32))
             if scores is not listed:
                 self._count_repeats("score", listed, scores.lengths)
+            self._is_softmax = self._is_softmax and sum_to_one(scores)
         # These lists are counted nowhere else, but their labels are among the run's.
         uncounted = {name: lists for name, lists in batch.lists.items() if name != "truth"}
         if recipe.rule is not None and scores is not None:
@@ -206,6 +209,8 @@ class Counter:
         if codebook.vocabulary is None:
             frames["labels"] = pl.DataFrame({"label": np.flatnonzero(self._seen | self._seen_in_model)})
             frames["model_labels"] = pl.DataFrame({"label": np.flatnonzero(self._seen_in_model)})
+        if recipe.may_be_softmax:
+            frames["other_sums"] = pl.DataFrame({"rows": [int(not self._is_softmax)]})
         if self._repeats:
             frames["repeats"] = self._repeats[0]
         for name, frame in frames.items():

@@ -59,3 +59,10 @@ def best(scores: Lists, count: int, label_order: Array) -> Lists:
     ranks.best_entries(scores.offsets, codes, scores.values, label_order, offsets, entries)
     kept = codes[entries] if scores.codes is not None else entries - np.repeat(scores.offsets[:-1], np.diff(offsets))
     return Lists(offsets, kept.astype(np.int32, copy=False), scores.values[entries])
+
+
+def sum_to_one(scores: Lists) -> bool:
+    """Whether the scores of every row that has any do, as far as chances that were rounded for a dump can."""
+    starts = scores.offsets[:-1][scores.lengths > 0]
+    with np.errstate(invalid="ignore"):
+        return bool((np.abs(np.add.reduceat(scores.values, starts, dtype=np.float64) - 1) <= 0.02).all())

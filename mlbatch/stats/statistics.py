@@ -9,8 +9,9 @@
     digest                                                        -> digest_high, digest_low
     model_labels label
     repeats      role, length, size                               -> rows
+    other_sums   (not 0 if some row's scores do not sum to 1)     -> rows
 
-The last two serve the checks, and are not saved.
+The last three serve the checks, and are not saved.
 The first four also have the keys `by` (which --by) and `slice` where there are slices, and `bucket` where there
 are intervals. `curves` and `curve_points` come from the score shuffle, and cannot be merged.
 """
@@ -27,7 +28,7 @@ Statistics = dict[str, pl.DataFrame]
 BUCKETS = 64
 KEY_BUDGET = 40_000_000
 COUNTS = ("rows", "weight", "support", "tp", "fp", "found", "ideal", "digest_high", "digest_low")
-FOR_CHECKS = ("model_labels", "repeats")
+FOR_CHECKS = ("model_labels", "repeats", "other_sums")
 GROUP_KEYS = ("by", "slice", "bucket")
 
 

@@ -67,7 +67,7 @@ HALF = {name: column[:15] for name, column in PREDICTIONS.items()}
 REFUSALS = {
     **{
         f"joined by {mark!r}": in_csv(f"--separator {mark.strip() or mark!r}", mark=mark)
-        for mark in [*"#/+&:_- 、", " / "]
+        for mark in [*"#/+&:_- 、.", " / "]
     },
     **{
         f"{word} for nothing": in_csv(f"--ignore-label='{word}'", empty=word)
@@ -78,6 +78,49 @@ REFUSALS = {
     "NumPy's repr": printed(lambda row: f"array({row})"),
     "angle brackets": printed(lambda row: "".join(f"<{name}>" for name in row)),
     "quotes with no brackets": printed(lambda row: ", ".join(map(repr, row))),
+    "a plain prefix": misspelt("disjoint", "is{}".format),
+    "the repr of bytes": misspelt("disjoint", lambda name: repr(name.encode())),
+    "a prefix on one label": misspelt("lookalike", lambda name: name.replace("owl", "__label__owl")),
+    "numbered labels": Refusal(
+        {"a.parquet": SETS | {"y_pred": respelt(PRED, lambda name: f"LABEL_{NAMES.index(name)}")}},
+        "Write the names",
+        check="disjoint",
+        mended={"a.parquet": SETS},
+    ),
+    "bits with dashes": Refusal(
+        {"a.csv": {name: cells(hot, "-") for name, hot in HOT.items()}},
+        "write a comma between the digits",
+        check="vector",
+        mended={"a.csv": {name: cells(hot) for name, hot in HOT.items()}},
+    ),
+    "a flag in a long table's folders": Refusal(
+        {"p.jsonl": PREDICTIONS}
+        | {
+            f"t/ok={flag}/a.csv": {
+                name: np.array(column)[TRUE_HOT.ravel() == flag] for name, column in EVERY_PAIR.items()
+            }
+            for flag in (0, 1)
+        },
+        "--relevance 'ok'",
+        check="unused",
+    ),
+    "a long softmax": Refusal(
+        {"p.csv": EVERY_PAIR | {"score": SOFTMAX.ravel()}, "t.csv": {"id": IDS, "label": ["owl", "tit", "tit"] * 10}},
+        "--top-k 1",
+        check="single-label",
+        right={"rows": 30, "f1_micro": 2 / 3},
+    ),
+    "every label listed beside its score": Refusal(
+        {"a.jsonl": {"y_true": TRUE, "y_pred": [NAMES] * 30, "scores": SCORES.tolist()}, "v.txt": "\n".join(NAMES)},
+        "--score-labels y_pred",
+        options="--vocabulary v.txt",
+        check="unused",
+    ),
+    "a stray quote beside real line breaks in a TSV": Refusal(
+        {"a.tsv": unquoted("\t", [*SPEECH[:-1], '"a\nb"'], *TEXT.values())},
+        "could each be a row",
+        mended={"a.tsv": TEXT},
+    ),
     "a prefix": misspelt("disjoint", "LABEL_{}".format),
     "two prefixes": misspelt("disjoint", "pred:{}".format, truth="gold:{}".format),
     "a suffix": misspelt("disjoint", "{}.wav".format),
@@ -301,7 +344,12 @@ def test_the_first_advice_leads_to_the_right_value(tmp_path, monkeypatch, name):
     for file, content in refusal.files.items():
         save(tmp_path / file, content)
     metrics = [metric for metric in refusal.right if metric != "rows"]
-    command = ["evaluate", *(file for file in refusal.files if file != "v.txt"), "-m", ",".join(metrics)]
+    command = [
+        "evaluate",
+        *dict.fromkeys(file.partition("/")[0] for file in refusal.files if file != "v.txt"),
+        "-m",
+        ",".join(metrics),
+    ]
     command += shlex.split(refusal.options)
     message = cli(*command, code=2 if name.startswith("no threshold") else 4).stderr
     assert refusal.advice in message and "damaged" not in message

@@ -25,7 +25,11 @@ def disjoint_sides(evidence: Evidence) -> Iterator[str]:
     advice = "Spell the labels the same way on both sides"
     if _are_numbers_beside_names(true, predicted) or _are_numbers_beside_names(predicted, true):
         advice = "If the numbers are ids, give the names in order with --vocabulary; if they are scores, use --score"
-    elif not _differ_only_in_spelling(true, predicted) and not _are_many(evidence, true, predicted):
+    elif _are_numbered(true, predicted) or _are_numbered(predicted, true):
+        advice = "Write the names in place of the numbered labels"
+    elif not (
+        _differ_only_in_spelling(true, predicted) or _wrap(true, predicted) or _are_many(evidence, true, predicted)
+    ):
         return
     yield f"The truth has {listed(true, 3)}, and the predictions {listed(predicted, 3)}: they share no label. {advice}."
 
@@ -38,6 +42,23 @@ def _are_numbers_beside_names(numbers: pl.Series, names: pl.Series) -> bool:
         len(names) >= 5 and not numbers.str.contains(r"\.").any() and names.str.contains(r"\.").all()
     )
     return values.null_count() == len(names) or are_ids_beside_fractions
+
+
+def _are_numbered(numbered: pl.Series, names: pl.Series) -> bool:
+    """Such as LABEL_0, from a model that was never told the names."""
+    return bool(numbered.str.contains(r"(?i)^(?:label|class)[_ -]?\d+$").all() and not names.str.contains(r"\d$").any())
+
+
+def _wrap(true: pl.Series, predicted: pl.Series) -> bool:
+    """Whether most of one side's labels stand inside labels of the other, as cat does in b'cat' and 3_cat."""
+    for inner, outer in ((true, predicted), (predicted, true)):
+        stems = folded(inner.filter(inner.str.len_chars() >= 3).head(1000))
+        found = folded(outer.head(1000)).str.extract_many(stems.to_list() or ["\0"], overlapping=True)
+        holders = found.filter(found.list.len() > 0)
+        matched = min(holders.explode().n_unique(), len(holders))
+        if matched >= 2 and 2 * matched > min(len(inner), len(outer)):
+            return True
+    return False
 
 
 def _differ_only_in_spelling(true: pl.Series, predicted: pl.Series) -> bool:
@@ -65,7 +86,7 @@ def _stems(labels: pl.Series) -> Iterator[tuple[pl.Series, str]]:
 
 def _loosely(labels: pl.Series) -> pl.Series:
     """Also without leading zeros, a plus sign, and the choice among space, hyphen and underscore."""
-    texts = folded(labels)
+    texts = folded(labels).str.strip_prefix("__label__")
     whole = texts.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String)
     texts = whole.zip_with(texts.str.contains(r"^\d(?:\.\d+)?e\+\d\d$") & whole.is_not_null(), texts)  # R's 1e+05.
     return texts.str.replace(r"^\+?0*(\d+)(?:\.0)?$", "$1").str.replace_all(r"[\s_-]+", " ")

@@ -23,9 +23,10 @@ _REMAINS = "|".join(
 _LABEL_HEADING = r"(?i)(?:label|class|tag)(?:s|es|[ _]?names?)?"
 _TRUTH_HEADING = r"(?i)^(?:y_true|truth|true_labels|ground_truth|gold|targets?|actual|labels?|tags?)$"
 _PRED_HEADING = r"(?i)^(?:y_pred|preds?|predictions?|predicted|predicted_labels|pred_labels)$"
-# These join the words of one name more often than they join two labels. A full stop always does.
-_WORD_JOINERS = " -_"
-_MARKS = r"(?:[^\w.'’]|_)+"
+# These join the words of one name more often than they join two labels.
+_WORD_JOINERS = (" ", "-", "_", ".", " and ")
+_MARKS = r" and |(?:[^\w'’]|_)+"
+_WEAKER_NOTHING = r"(?i)^(?:empty|missing|blank|nothing)$"  # These are labels too, but then on both sides.
 
 
 def uncut_labels(evidence: Evidence) -> Iterator[str]:
@@ -89,7 +90,9 @@ def _problem(labels: pl.Series, reading: Reading, cells: Cells, evidence: Eviden
         return f"has the label {quoted(label)}, which looks like several. If it is, {way}"
     if cells.guessed and is_one_label and not reading.long and len(spaced := labels.filter(labels.str.contains(r"\s"))):
         return f"has {quoted(spaced[0])}, which may be one label or several. Give --separator none, or --separator ' '"
-    if len(words := labels.filter(labels.str.contains(NOTHING))):
+    weaker = labels.filter(labels.str.contains(_WEAKER_NOTHING))
+    one_sided = [word for word in weaker if (word in evidence.true_labels) != (word in evidence.model_labels)]
+    if len(words := labels.filter(labels.str.contains(NOTHING) | labels.is_in(one_sided))):
         flags = " ".join(f"--ignore-label='{word}'" for word in words.head(5))
         return f"has {listed(words, 5)}, which often stands for nothing. If it means no labels, give {flags}"
     return None
@@ -97,7 +100,7 @@ def _problem(labels: pl.Series, reading: Reading, cells: Cells, evidence: Eviden
 
 def _joined(labels: pl.Series, reading: Reading, evidence: Evidence) -> tuple[str, str] | None:
     """A label that is other labels joined by a mark, and the mark."""
-    compounds = labels.filter(labels.str.contains(r"(?:[^\w.'’]|_)"))
+    compounds = labels.filter(labels.str.contains(_MARKS))
     if compounds.is_empty():
         return None
     known = pl.concat([evidence.true_labels, evidence.model_labels]).unique()
@@ -111,18 +114,21 @@ def _joined(labels: pl.Series, reading: Reading, evidence: Evidence) -> tuple[st
         if (joins_words and not is_uncut) or is_outranked:
             continue
         some = compounds.filter(compounds.str.contains(mark, literal=True))
+        some = some.filter(~some.str.contains(r"\d\.\d"))  # A code, such as 250.1.
         suspects = _made_of_labels(some, mark, known, guesses_parts=is_uncut)
         if suspects and (not joins_words or 2 * len(suspects) > len(some)):
-            return suspects[0], mark.strip() or mark
+            return suspects[0], mark.strip() if re.fullmatch(r" *[^\w\s]+ *", mark) else mark
     return None
 
 
 def _made_of_labels(compounds: pl.Series, mark: str, known: pl.Series, guesses_parts: bool) -> list[str]:
     """Where no cell was cut, a label may never stand alone. It then shows by coming first here, and later there."""
-    parts = pl.DataFrame({"label": compounds, "part": compounds.str.strip_chars(mark).str.split(mark)})
+    parts = pl.DataFrame(
+        {"label": compounds, "part": compounds.str.strip_prefix(mark).str.strip_suffix(mark).str.split(mark)}
+    )
     parts = parts.filter(pl.col("part").list.len() > 1).with_columns(place=pl.int_ranges(pl.col("part").list.len()))
     parts = parts.explode("part", "place").with_columns(
-        is_label=pl.col("part").is_in(known.str.strip_chars(mark).implode()),
+        is_label=pl.col("part").is_in(known.str.strip_prefix(mark).str.strip_suffix(mark).implode()),
         moves=(pl.col("place").min().over("part") == 0) & (pl.col("place").max().over("part") > 0),
     )
     is_part_known = pl.col("is_label") | (pl.col("moves") & guesses_parts)

@@ -14,7 +14,6 @@ from mlbatch.metrics.view import places_in
 
 _FEW_VALUES = 16
 _ENOUGH_ROWS = 10
-_BIT_STRING = r"^(?:[01]+|[YN]+|[TF]+)$"
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def vectors_read_as_sets(evidence: Evidence) -> Iterator[str]:
             continue
         labels, column = evidence.labels_of(role).sort(), f"Column {reading.columns[0]!r}"
         lists = _lists_of(reading, labels, evidence)
-        if _repeat_few_values(lists) or _are_binary(lists, role):
+        if _repeat_few_values(lists) or _are_binary(lists, role) or _hold_every_label(lists, role):
             problem = f"has lists of {listed(labels, 4)} that may be label ids or multi-hot vectors"
             yield f"{column} {problem}. {vector_advice(reading)}."
         elif _hide_binary_rows(lists):
@@ -122,6 +121,12 @@ def _repeat_few_values(lists: _Lists) -> bool:
     return lists.one_length is not None and 2 <= lists.values <= _FEW_VALUES and many_repeat
 
 
+def _hold_every_label(lists: _Lists, role: Role) -> bool:
+    """Such as the votes 2,1,0 for three labels. As a set, that would make every label true in every row."""
+    has_full_rows = lists.width is not None and lists.one_length == lists.width >= 3 and not lists.repeats
+    return role is Role.TRUTH and lists.ids is not None and has_full_rows and lists.lengths.total() > 1
+
+
 def _are_binary(lists: _Lists, role: Role) -> bool:
     """Nothing but 0 and 1, in lists too long for that, or all of a length that would suit a vector."""
     if not lists.ids or not lists.ids <= {0, 1}:
@@ -145,13 +150,17 @@ def _hide_binary_rows(lists: _Lists) -> bool:
 
 
 def _are_bit_strings(reading: Reading, labels: pl.Series, lists: _Lists) -> bool:
-    """Stored as numbers, they have lost their leading zeros."""
     is_told = reading.cells is not None and not reading.cells.guessed
-    if is_told or set(lists.lengths) != {1} or lists.width is not None or not labels.str.contains(_BIT_STRING).all():
+    is_one_cell = set(lists.lengths) == {1} and (reading.scalar or reading.from_text)
+    if is_told or not is_one_cell or lists.width is not None:
         return False
-    is_cell = reading.scalar or (labels.dtype == pl.String and reading.from_text)
-    has_leading_zero = labels.str.contains("^0.").any()
-    return is_cell and (has_leading_zero or (len(labels) >= 3 and labels.str.contains("..").sum() >= 2))
+    if labels.str.contains("^[01]+$").all():  # Stored as numbers, they have lost their leading zeros.
+        return labels.str.contains("^0.").any() or (len(labels) >= 3 and labels.str.contains("..").sum() >= 2)
+    if len(labels) < 3 or labels.str.len_chars().n_unique() > 1:
+        return False
+    # In any other spelling, such as YNN or 1-0-1: several places vary, all between the same two characters.
+    varying = [letters for place in zip(*labels.head(100)) if len(letters := set(place)) > 1]
+    return len(varying) >= 3 and len(set().union(*varying)) == 2
 
 
 def _are_fractions(labels: pl.Series) -> bool:

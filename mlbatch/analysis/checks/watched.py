@@ -1,4 +1,4 @@
-"""`unused` and `single-label`: what the watches found."""
+"""`unused` and `single-label`: a column or an option that the input seems to call for."""
 
 from collections.abc import Iterator
 from typing import TypeVar
@@ -6,7 +6,7 @@ from typing import TypeVar
 from mlbatch.analysis.checks.evidence import Evidence
 from mlbatch.decode.reading import Role
 from mlbatch.decode.side import Side
-from mlbatch.decode.watches import ParallelLists, PassedOver, Sign, SumsToOne, UnusedFlag, Watch
+from mlbatch.decode.watches import ParallelLists, PassedOver, Sign, UnusedFlag, Watch
 from mlbatch.errors import listed
 
 W = TypeVar("W", bound=Watch)
@@ -71,9 +71,9 @@ def _about_parallel_lists(lists: ParallelLists) -> str:
 
 def single_label_scores(evidence: Evidence) -> Iterator[str]:
     """The default threshold changes nothing where it picks one label in every row."""
-    if any(_borne_out(SumsToOne, evidence)) and set(evidence.sizes(Role.TRUTH)) == {1} != set(
-        evidence.sizes(Role.PRED)
-    ):
+    other_sums = evidence.statistics.get("other_sums")
+    is_softmax = other_sums is not None and not other_sums["rows"].sum()
+    if is_softmax and set(evidence.sizes(Role.TRUTH)) == {1} != set(evidence.sizes(Role.PRED)):
         yield (
             "Every row has one true label and scores that sum to 1, as from a single-label model, but at the default "
             "threshold of 0.5 some rows predict nothing. To predict each row's best label, give --top-k 1; to keep "
