@@ -62,7 +62,7 @@ def _from_lists(array: pa.Array, nulls: Array | None) -> Entries:
         )
     if nulls is None and isinstance(array, pa.ListArray | pa.LargeListArray) and len(array):
         ends = to_numpy(array.offsets)
-        offsets = np.subtract(ends, ends[0], dtype=np.int64)
+        offsets = (ends - ends[0] if ends[0] else ends).astype(np.int64)
     else:
         lengths = to_numpy(pc.list_value_length(array))
         offsets = offsets_of(lengths if nulls is None else np.where(nulls, 0, lengths))

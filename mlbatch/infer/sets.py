@@ -60,7 +60,7 @@ def read_sets(role: Role, column: str, sample: Sample, given: Given) -> Reading:
     as_vectors = replace(reading, layout=Layout.MULTIHOT, width=usual_length(lengths))
     if given.layout == "multihot" or _are_vectors(as_sets, parts, lengths, sample):
         return as_vectors
-    if _mostly_repeat(parts, given):
+    if 2 * np.count_nonzero(lengths == as_vectors.width) > len(lengths) and _mostly_repeat(parts, given):
         return replace(as_sets, vector_fault=_first_fault(as_vectors, sample))
     return as_sets
 
@@ -75,17 +75,17 @@ def usual_length(lengths: Array) -> int | None:
 
 
 def _are_vectors(reading: Reading, parts: list[Entries], lengths: Array, sample: Sample) -> bool:
-    items = item_texts(parts)
     is_matrix = sample.table.description.is_matrix
     if is_matrix and any(pa.types.is_floating(part.items.type) for part in parts):
         return True
-    if not len(items):
+    if not lengths.any():
         return False
     is_list = not reading.from_text or bool(reading.cells and reading.cells.bracketed)
-    if is_list and items.str.to_lowercase().is_in(["true", "false"]).all():
+    if is_list and all(item_texts([part]).str.contains("^(?i:true|false)$").all() for part in parts):
         return True
     if (lengths != lengths[0]).any() or (lengths[0] < _SHORTEST_VECTOR and not is_matrix):
         return False
+    items = item_texts(parts)
     is_binary = items.str.contains(r"^(?:[01](?:\.0*)?(?:e\+?0+)?|-[0-9]+(?:\.0*)?|(?i:true|false))$")
     # A negative number is a fault either way: here it is a mask, and at the end of a set it is padding.
     return is_binary.all() and not _are_padded_sets(parsed_loosely(items).to_numpy().reshape(len(lengths), -1))

@@ -223,3 +223,12 @@ def test_a_reader_is_read_once():
     assert mlbatch.evaluate(late.to_reader(100)).per_label["tp"].to_list() == [3001, 1]
     scored = pa.table({"y_true": TRUE_HOT.tolist(), "y_score": SCORES.tolist()})
     assert mlbatch.tune(scored.to_reader(7)).thresholds == mlbatch.tune(scored).thresholds
+
+
+def test_a_flipped_dictionary_index_in_parquet_with_no_checksums(tmp_path):
+    labels = [["x", "y", "z"][n % 3] for n in range(30_000)]
+    file = write(tmp_path, {"y_true": labels, "y_pred": labels}, compression="none") / "part-0.parquet"
+    data = bytearray(file.read_bytes())
+    data[2000] = 0xFF
+    file.write_bytes(data)
+    refused(4, "outside its dictionary|damaged", file)

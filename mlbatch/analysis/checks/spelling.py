@@ -86,10 +86,10 @@ def _stems(labels: pl.Series) -> Iterator[tuple[pl.Series, str]]:
 
 def _loosely(labels: pl.Series) -> pl.Series:
     """Also without leading zeros, a plus sign, and the choice among space, hyphen and underscore."""
-    texts = folded(labels).str.strip_prefix("__label__")
-    whole = texts.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String)
-    texts = whole.zip_with(texts.str.contains(r"^\d(?:\.\d+)?e\+\d\d$") & whole.is_not_null(), texts)  # R's 1e+05.
-    return texts.str.replace(r"^\+?0*(\d+)(?:\.0)?$", "$1").str.replace_all(r"[\s_-]+", " ")
+    text = pl.lit(folded(labels)).str.strip_prefix("__label__")
+    whole = text.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String)
+    text = pl.coalesce(pl.when(text.str.contains(r"^\d(?:\.\d+)?e\+\d\d$")).then(whole), text)  # R's 1e+05.
+    return pl.select(text.str.replace(r"^\+?0*(\d+)(?:\.0)?$", "$1").str.replace_all(r"[\s_-]+", " ")).to_series()
 
 
 def _are_many(evidence: Evidence, true: pl.Series, predicted: pl.Series) -> bool:
@@ -104,17 +104,26 @@ def lookalike_labels(evidence: Evidence) -> Iterator[str]:
     true, predicted = evidence.true_labels, evidence.model_labels
     only_true = true.filter(~true.is_in(predicted.implode()))
     only_predicted = predicted.filter(~predicted.is_in(true.implode()))
-    if len(only_true) == len(true) and not evidence.readings[Role.TRUTH].long and any(disjoint_sides(evidence)):
+    if len(only_true) == len(true) and any(disjoint_sides(evidence)):
         return  # One cause needs one --accept.
     one_sided = pl.concat([only_true, only_predicted])
     if one_sided.is_empty():
         return
     groups = lookalikes(pl.concat([true, only_predicted]), among=one_sided)
-    # Looser likenesses count only where each side has its own spelling.
-    ours, theirs = (pl.DataFrame({"label": side, "key": _loosely(side)}) for side in (only_true, only_predicted))
-    pairs = ours.join(theirs, "key").select("label", "label_right").sort("label", "label_right").head(3).rows()
-    if alike := groups or pairs:
+    if alike := groups or _loosely_alike(only_true, only_predicted):
         yield (
             f"These labels look alike, but would count as different ones: {'; '.join(map(listed, alike[:3]))}. "
             "Spell each the same way everywhere, or declare them all with --vocabulary."
         )
+
+
+def _loosely_alike(only_true: pl.Series, only_predicted: pl.Series) -> list[list[str]]:
+    """Looser likenesses count only where each side has its own spelling."""
+    if only_true.is_empty() or only_predicted.is_empty():
+        return []
+    labels = pl.concat([only_true, only_predicted])
+    keyed = pl.DataFrame({"label": labels, "key": _loosely(labels)})
+    if not keyed["key"].is_duplicated().any():
+        return []
+    pairs = keyed[: len(only_true)].join(keyed[len(only_true) :], "key").select("label", "label_right")
+    return [list(pair) for pair in pairs.sort(pairs.columns).head(3).rows()]
