@@ -127,7 +127,7 @@ def test_lines_in_a_cell_that_look_like_rows(tmp_path):
 def test_sparks_backslashes(tmp_path):
     rows = [",".join('"' + json.dumps(each).replace('"', '\\"') + '"' for each in row) for row in zip(TRUE, PRED)]
     path = save(tmp_path / "a.csv", "\n".join(["y_true,y_pred", *rows]))
-    refused(4, "--quote backslash", path)
+    refused(4, "give --quote backslash", path)
     assert is_right(path, quote="backslash")
 
 

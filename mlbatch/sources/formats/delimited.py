@@ -15,7 +15,7 @@ from mlbatch.errors import DataError, listed, quoted
 from mlbatch.settings import Quote
 from mlbatch.sources.boundary import Trust
 from mlbatch.sources.formats.header import BOM, Header, HeaderFinder
-from mlbatch.sources.formats.quoting import QUOTING_ADVICE, Block, RowCutter
+from mlbatch.sources.formats.quoting import Block, RowCutter, quoting_advice
 from mlbatch.sources.formats.streams import open_as_utf8
 from mlbatch.sources.projection import Projection, is_index
 from mlbatch.sources.table import Description, File, Format, Partition
@@ -80,7 +80,11 @@ class DelimitedFormat(Format):
         bytes(block.data).decode()  # PyArrow can hand over only rows that are UTF-8.
         table = self._parsed(block, header, on_odd_row)
         for row in odd_rows:
-            advice = f"{QUOTING_ADVICE}. Else quote" if '"' in row.text else "Give each row all its cells, and quote"
+            advice = (
+                f"{quoting_advice(row.text)}. Else quote"
+                if '"' in row.text
+                else "Give each row all its cells, and quote"
+            )
             raise DataError(
                 f"{file.name}: Expected {row.expected_columns} columns, got {row.actual_columns}, in the row "
                 f"{quoted(row.text)}. {advice} each cell that holds a {header.delimiter!r}."

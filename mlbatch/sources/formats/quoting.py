@@ -11,9 +11,12 @@ from mlbatch.kernels.quotes import scan_quotes
 from mlbatch.settings import Quote
 from mlbatch.sources.formats.streams import LONGEST_LINE
 
-QUOTING_ADVICE = (
-    'If quotes are plain text in this file, give --quote none; if it writes \\" for a quote, --quote backslash'
-)
+
+def quoting_advice(text: str) -> str:
+    """For a row whose quotes went wrong."""
+    if '\\"' in text:
+        return 'If the file writes \\" for a quote, give --quote backslash; if quotes are plain text, --quote none'
+    return "If quotes are plain text in this file, give --quote none"
 
 
 @dataclass(frozen=True)
@@ -68,9 +71,10 @@ class RowCutter:
         return scan_quotes(np.frombuffer(text, np.uint8), ord(self.delimiter), self.columns, escapes)
 
     def _stray(self, text: bytes, start: int, problem: str) -> DataError:
+        row = text[start : start + 1000].partition(b"\n")[0].decode(errors="replace")
         return DataError(
             f"{self.file}: the quote that starts {_excerpt(text, start)} {problem}. "
-            f"{QUOTING_ADVICE}. Else close the quote left open."
+            f"{quoting_advice(row)}. Else close the quote left open."
         )
 
 
