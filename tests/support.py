@@ -1,6 +1,7 @@
 """Small helpers that many tests share."""
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -66,6 +67,25 @@ def refused(code, pattern, *inputs, **options):
     with pytest.raises(mlbatch.MlbatchError, match=pattern) as caught:
         mlbatch.evaluate(*inputs, **options)
     assert caught.value.exit_code == code, caught.value
+    if code == 4:
+        follow_advice(str(caught.value), inputs, options)
+
+
+_ADVICE = re.compile(
+    r"[Gg]ive (?:--(?P<switch>logits)|--(?P<option>nulls|missing-\w+|duplicates|id|\w+-layout|quote|separator|top-k"
+    r"|ignore-label|score-labels|relevance|input-format|accept)[ =](?P<value>'[^']+'|-?\w[\w-]*))"
+)
+
+
+def follow_advice(message, inputs, options):
+    """The first option that a refusal spells out must get past it. `checks/test_advice.py` holds the values too."""
+    if (advice := _ADVICE.search(message.partition("\n")[0])) is None:
+        return
+    added = {"logits": True} if advice["switch"] else {advice["option"].replace("-", "_"): advice["value"].strip("'")}
+    try:
+        mlbatch.evaluate(*inputs, **options | added | {"output": None})
+    except mlbatch.MlbatchError as error:
+        assert str(error).partition("\n")[0] != message.partition("\n")[0], f"{added} did not help"
 
 
 def cli(*arguments, code=0, env=None):
