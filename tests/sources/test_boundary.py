@@ -232,3 +232,8 @@ def test_a_flipped_dictionary_index_in_parquet_with_no_checksums(tmp_path):
     data[2000] = 0xFF
     file.write_bytes(data)
     refused(4, "outside its dictionary|damaged", file)
+
+
+def test_the_first_feather_format_is_not_called_damaged(tmp_path):
+    (tmp_path / "a.feather").write_bytes(b"FEA1" + bytes(20) + b"FEA1")
+    refused(4, "version 1.*as version 2", tmp_path)

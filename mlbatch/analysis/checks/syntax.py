@@ -87,6 +87,8 @@ def _problem(labels: pl.Series, reading: Reading, cells: Cells, evidence: Eviden
         way = f"give --separator {mark!r}; if each cell is one label, --separator none"
         if cells.bracketed:  # No separator cuts what stands in quotes.
             way = "write each label as an entry of its own, with commas between"
+        elif cells.separator:
+            way = f"write {cells.separator!r} between them, as the other cells do"
         return f"has the label {quoted(label)}, which looks like several. If it is, {way}"
     if cells.guessed and is_one_label and not reading.long and len(spaced := labels.filter(labels.str.contains(r"\s"))):
         return f"has {quoted(spaced[0])}, which may be one label or several. Give --separator none, or --separator ' '"

@@ -42,7 +42,10 @@ def sliced(batch: pa.RecordBatch, projection: Projection) -> Iterator[pa.RecordB
 def _open(file: File) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
     options = pa.ipc.IpcReadOptions(use_threads=False)
     with open_bytes(file) as source:
-        has_footer = source.read(len(_MAGIC)) == _MAGIC
+        start = source.read(len(_MAGIC))
+    if start.startswith(b"FEA1"):
+        raise DataError(f"{file.name} is Feather of version 1, which cannot be streamed. Write it as version 2.")
+    has_footer = start == _MAGIC
     if has_footer and not is_gzipped(file):
         with file.place.open() as source:
             reader = pa.ipc.open_file(source, options=options)
