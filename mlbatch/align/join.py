@@ -25,7 +25,7 @@ class Joiner:
     budget: int
     audit: Audit
     # The tables whose filter picks among one id's rows. An id that it leaves no row is then missing, not removed.
-    filters_entries: frozenset[int] = frozenset()
+    splits_ids: frozenset[int] = frozenset()
 
     def join(self, runs: Sequence[Sequence[Run]], bucket: int) -> Batch:
         """One row for each id that the policies keep."""
@@ -49,8 +49,8 @@ class Joiner:
         keep = views[0].present | views[-1].present
         for side, view, other, kind in zip(self.sides, views, views[::-1], ("missing_pred", "missing_truth")):
             absent = other.present & ~view.present
-            missing = absent if side.table in self.filters_entries else absent & ~view.removed
-            if side.long and side.row_conditions:
+            missing = absent if side.table in self.splits_ids else absent & ~view.removed
+            if side.row_conditions:
                 note(f"split {side.table}", view.present & view.removed)
                 note(f"emptied {side.table}", absent & view.removed)
             note(kind, missing)

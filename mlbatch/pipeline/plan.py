@@ -53,7 +53,7 @@ class Plan:
     budget: int = 0  # Bytes for one task's buffers.
     spare_cores: bool = False
     hashes_ids: bool = False
-    filters_entries: frozenset[int] = frozenset()
+    splits_ids: frozenset[int] = frozenset()
     on_cluster: bool = False
     scratch: Location | None = None
     cache: Cache | None = None

@@ -150,10 +150,10 @@ class Stages:
             more, _ = self._spill(plan, unread, fine, is_pruned=True)
             runs = [[*some, *others] for some, others in zip(runs, more)]
             counts = self._join(plan, runs)
-        # A filter that keeps some of an id's rows in a long table is about entries, and must not drop ids in silence.
+        # A filter that keeps only some of an id's rows picks a model or entries. The other rows excuse no gap in those.
         found = counts.audit.counts
-        if on_entries := frozenset(side for side in (0, 1) if found[f"split {side}"] and found[f"emptied {side}"]):
-            counts = self._join(replace(plan, filters_entries=on_entries), runs)
+        if splitting := frozenset(side for side in (0, 1) if found[f"split {side}"] and found[f"emptied {side}"]):
+            counts = self._join(replace(plan, splits_ids=splitting), runs)
         counts.audit.absorb(audit)
         return counts
 

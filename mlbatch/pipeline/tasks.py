@@ -82,7 +82,7 @@ def count_buckets(plan: Plan, item: tuple[Sequence[Sequence[Run]], int]) -> Coun
     runs, buckets = item
     counts = Counts()
     joiner = Joiner(
-        plan.sides, plan.policies, plan.slice_names, plan.local_codes, plan.budget, counts.audit, plan.filters_entries
+        plan.sides, plan.policies, plan.slice_names, plan.local_codes, plan.budget, counts.audit, plan.splits_ids
     )
     return _count(plan, (joiner.join(runs, bucket) for bucket in range(buckets)), counts)
 

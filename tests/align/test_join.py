@@ -160,8 +160,8 @@ def test_policies(pred, truth, rows):
 
 def test_where_on_two_tables(tmp_path):
     predictions = {"id": [1, 1, 2, 2, 3], "model": list("ababb"), "y_pred": [["a"], ["b"], ["a"], ["a"], ["a"]]}
-    result = mlbatch.evaluate(predictions, LABELS, where="model = 'a' AND k = 'x'")
-    assert (result.rows, result.metrics["exact_match"], result.audit["missing_pred"]) == (1, 1, 0)
+    result = mlbatch.evaluate(predictions, LABELS, where="model = 'b' AND k = 'x'")
+    assert (result.rows, result.metrics["exact_match"], result.audit["missing_pred"]) == (2, 0.5, 0)
     refused(2, "from both tables", predictions, LABELS, where="model = 'a' OR k = 'x'")
     write(tmp_path / "day=1", pa.table(PREDICTIONS)[:2])
     write(tmp_path / "day=2", {"id": [3], "y_pred": [["a"]]})
@@ -227,3 +227,19 @@ def test_rows_that_differ_are_not_called_copies():
         mlbatch.evaluate(models)
     assert "--duplicates" not in str(caught.value)
     refused(4, "no id in common", PREDICTIONS, LABELS | {"id": [7, 8, 9]}, missing_pred="empty", missing_truth="empty")
+
+
+@pytest.mark.parametrize("in_folders", [False, True])
+def test_one_models_rows_excuse_no_gap_in_anothers(tmp_path, in_folders):
+    models = {"whole": {"id": [1, 2, 3], "y_pred": [["a"]] * 3}, "half": {"id": [1], "y_pred": [["a"]]}}
+    for name, rows in models.items():
+        write(tmp_path / (f"model={name}" if in_folders else name), rows | {"model": [name] * len(rows["id"])})
+    refused(4, "2 ids with no prediction", tmp_path, LABELS, where="model = 'half'")
+    result = mlbatch.evaluate(tmp_path, LABELS, where="model = 'half'", missing_pred="empty")
+    assert (result.rows, result.metrics["recall_micro"]) == (3, 1 / 3)
+
+
+def test_nor_does_another_days_row():
+    predictions = {"id": [1, 1, 2], "day": [1, 2, 2], "y_pred": [["a"]] * 3}
+    labels = {"id": [1, 2, 1, 2], "day": [1, 1, 2, 2], "y_true": [["a"]] * 4}
+    refused(4, "1 id with no prediction, such as 2", predictions, labels, where="day = 1")
