@@ -12,11 +12,14 @@ from mlbatch.errors import listed
 W = TypeVar("W", bound=Watch)
 
 
+def _signs(watch: Watch, side: Side, evidence: Evidence) -> dict[Sign, int]:
+    return {sign: evidence.audit.counts[watch.audit_key(side.table, sign)] for sign in Sign}
+
+
 def _borne_out(kind: type[W], evidence: Evidence) -> Iterator[tuple[Side, W]]:
     for side in evidence.sides:
         for watch in side.watches:
-            signs = {sign: evidence.audit.counts[watch.audit_key(side.table, sign)] for sign in Sign}
-            if isinstance(watch, kind) and watch.is_borne_out(signs):
+            if isinstance(watch, kind) and watch.is_borne_out(_signs(watch, side, evidence)):
                 yield side, watch
 
 
@@ -45,7 +48,7 @@ def unused_columns(evidence: Evidence) -> Iterator[str]:
 
 
 def _way_to_use(flag: UnusedFlag, side: Side, evidence: Evidence) -> str:
-    signs = {sign: evidence.audit.counts[flag.audit_key(side.table, sign)] for sign in Sign}
+    signs = _signs(flag, side, evidence)
     is_truth = any(reading.role is Role.TRUTH and reading.long for reading in side.readings)
     are_plain = not (signs[Sign.BLANK] or signs[Sign.INNOCENT])
     if is_truth and are_plain and not signs[Sign.SUSPECT]:
