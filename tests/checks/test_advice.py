@@ -104,6 +104,21 @@ REFUSALS = {
         "--relevance 'ok'",
         check="unused",
     ),
+    **{
+        f"a name with a space, beside {kind}": Refusal(
+            {"a.csv": {"y_true": ["barn owl", "tit"], "y_pred": predicted}},
+            "--separator ','",
+            check="syntax",
+            right={"rows": 2, "f1_micro": 0.8},
+        )
+        for kind, predicted in (("commas", ["barn owl", "tit,wren"]), ("JSON", ['["barn owl"]', '["tit", "wren"]']))
+    },
+    "a separator for each side": Refusal(
+        {"a.csv": TEXT | {"y_true": cells(TRUE, "#")}},
+        "write ',' between the labels",
+        check="syntax",
+        mended={"a.csv": TEXT},
+    ),
     "a long softmax": Refusal(
         {"p.csv": EVERY_PAIR | {"score": SOFTMAX.ravel()}, "t.csv": {"id": IDS, "label": ["owl", "tit", "tit"] * 10}},
         "--top-k 1",

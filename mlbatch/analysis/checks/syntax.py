@@ -73,31 +73,46 @@ def _header_among_rows(evidence: Evidence) -> Iterator[str]:
 def _problem(labels: pl.Series, reading: Reading, cells: Cells, evidence: Evidence) -> str | None:
     is_one_label = cells.separator is None and not cells.bracketed
     is_told_whole = is_one_label and not cells.guessed
-    if not is_told_whole and len(
-        remains := labels.filter(labels.str.contains(_REMAINS) & ~labels.str.contains(NOTHING))
-    ):
-        return (
-            f"has the label {quoted(remains[0])}, which looks like a piece of a list. "
-            "Write each cell as JSON, or with commas between labels. If each cell is one label, give --separator none"
-        )
+    whole = f"If each cell is one label, give {_option_to_keep_whole(reading, evidence)}"
+    remains = labels.filter(labels.str.contains(_REMAINS) & ~labels.str.contains(NOTHING))
+    if not is_told_whole and len(remains):
+        problem = f"has the label {quoted(remains[0])}, which looks like a piece of a list"
+        return f"{problem}. Write each cell as JSON, or with commas between labels. {whole}"
     if not is_told_whole and len(scored := labels.filter(labels.str.contains(r"\D:\s*-?[01]?\.\d+$"))):
         return f"""has the label {quoted(scored[0])}, which seems to hold a score. Write scores like {{"cat": 0.9}}"""
     if cells.guessed and (joined := _joined(labels, reading, evidence)):
         label, mark = joined
-        way = f"give --separator {mark!r}; if each cell is one label, --separator none"
-        if cells.bracketed:  # No separator cuts what stands in quotes.
-            way = "write each label as an entry of its own, with commas between"
-        elif cells.separator:
-            way = f"write {cells.separator!r} between them, as the other cells do"
-        return f"has the label {quoted(label)}, which looks like several. If it is, {way}"
+        problem = f"has the label {quoted(label)}, which looks like several"
+        advice = f"If it is, {_way_to_cut(mark, reading, cells, evidence)}"
+        return f"{problem}. {advice}. {whole}" if is_one_label else f"{problem}. {advice}"
     if cells.guessed and is_one_label and not reading.long and len(spaced := labels.filter(labels.str.contains(r"\s"))):
-        return f"has {quoted(spaced[0])}, which may be one label or several. Give --separator none, or --separator ' '"
+        problem = f"has {quoted(spaced[0])}, which may be one label or several"
+        return f"{problem}. {whole}. If it is several, {_way_to_cut(' ', reading, cells, evidence)}"
     weaker = labels.filter(labels.str.contains(_WEAKER_NOTHING))
     one_sided = [word for word in weaker if (word in evidence.true_labels) != (word in evidence.model_labels)]
     if len(words := labels.filter(labels.str.contains(NOTHING) | labels.is_in(one_sided))):
         flags = " ".join(f"--ignore-label='{word}'" for word in words.head(5))
         return f"has {listed(words, 5)}, which often stands for nothing. If it means no labels, give {flags}"
     return None
+
+
+def _other_separator(reading: Reading, evidence: Evidence) -> str | None:
+    """--separator applies to every column, so advice on it must suit the others that hold lists as text."""
+    styles = [other.label_cells for other in evidence.readings.values() if other is not reading]
+    return next((cells.separator or "," for cells in styles if cells and (cells.separator or cells.bracketed)), None)
+
+
+def _option_to_keep_whole(reading: Reading, evidence: Evidence) -> str:
+    other = _other_separator(reading, evidence)
+    return "--separator none" if other is None else f"--separator {other!r}"
+
+
+def _way_to_cut(mark: str, reading: Reading, cells: Cells, evidence: Evidence) -> str:
+    if cells.bracketed:  # No separator cuts what stands in quotes.
+        return "write each label as an entry of its own, with commas between"
+    if separator := cells.separator or _other_separator(reading, evidence):
+        return f"write {separator!r} between the labels, as other cells do"
+    return f"give --separator {mark!r}"
 
 
 def _joined(labels: pl.Series, reading: Reading, evidence: Evidence) -> tuple[str, str] | None:
