@@ -9,6 +9,7 @@ from typing import Any
 import numba
 from numba import types
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 inlined: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable(error_model="numpy")
@@ -18,17 +19,32 @@ _compiling = threading.Lock()
 def _numba_type(spelling: str) -> Any:
     name, bracket, rest = spelling.partition("[")
     scalar = getattr(types, name)
-    return types.Array(scalar, rest.count(",") + 1, "C", readonly=not rest.endswith("!")) if bracket else scalar
+    if not bracket:
+        return scalar
+    return types.Array(scalar, ndim=rest.count(",") + 1, layout="C", readonly=not rest.endswith("!"))
+
+
+class _LeanCache(FunctionCache):
+    """Loads compiled code without first importing Numba's whole compiler, and SciPy with it: a quarter of a second."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)  # A kernel that makes an array needs Numba's allocator.
+        return self._load_overload(signature, context)
 
 
 def _compiled(function: Callable[..., Any], signatures: list[tuple[Any, ...]]) -> Any:
-    build = partial(numba.njit, signatures, nogil=True, error_model="numpy")
+    jit = partial(numba.njit, nogil=True, error_model="numpy")
     try:
-        return build(cache=True)(function)
+        dispatcher = jit(function)
+        dispatcher._cache = _LeanCache(function)
+        for signature in signatures:
+            dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return dispatcher
     except Exception:  # Nowhere to write, or a cache that a crash left empty or cut short. Its errors are of any type.
         with suppress(RuntimeError, OSError):
             FunctionCache(function).flush()  # So that the next run caches afresh.
-        return build(cache=False)(function)
+        return jit(signatures)(function)
 
 
 def kernel(arguments: str, each: tuple[str, ...] = ("",)) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

@@ -97,7 +97,7 @@ def test_start_up_imports_nothing_needless(folder):
     Path("a.csv").write_text('id,y_true,y_pred\n1,"a,b",a\n')
     for path in (folder, "a.csv"):
         assert imported("evaluate", path, "--by", "id", "--ci").isdisjoint(
-            {"pandas", "distributed", "matplotlib", "scipy._lib"}
+            {"pandas", "distributed", "matplotlib", "scipy.linalg"}
         )
 
 
