@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from functools import cached_property
 
 import numpy as np
@@ -42,12 +43,12 @@ class Lists:
         return np.diff(self.offsets)
 
     @property
-    def labels(self) -> Array:
+    def entry_codes(self) -> Array:
         """The codes, spelt out where the scores are dense."""
         return self.places() if self.codes is None else self.codes
 
     @property
-    def values(self) -> Array:
+    def entry_scores(self) -> Array:
         assert self.scores is not None
         return self.scores
 
@@ -107,30 +108,43 @@ class Lists:
     def concat(parts: Sequence["Lists"]) -> "Lists":
         return Lists(
             offsets_of(np.concatenate([part.lengths for part in parts])),
-            None if parts[0].codes is None else np.concatenate([part.labels for part in parts]),
-            None if parts[0].scores is None else np.concatenate([part.values for part in parts]),
+            None if parts[0].codes is None else np.concatenate([part.entry_codes for part in parts]),
+            None if parts[0].scores is None else np.concatenate([part.entry_scores for part in parts]),
         )
 
 
 Column = Array | Lists
 
 
+class Field(StrEnum):
+    """What a batch may hold one of for each row, beside the codes of its slice columns."""
+
+    WEIGHT = auto()
+    UNIT = auto()  # A hash that dependent rows share.
+    SCOPE = auto()  # A hash of the folder and slices within which an id must not repeat.
+    LIVE = auto()  # False for a row that was filtered out, and travels as a bare id.
+
+
+def slice_field(column: str) -> str:
+    return f"by:{column}"
+
+
 @dataclass(frozen=True)
 class Batch:
-    """Rows in columns. `lists` has truth, pred and score; `values` has weight, unit and each slice column's codes.
+    """Rows in columns.
 
-    `lists` may also have the labels that a map lists, and `values` the scope within which an id must not repeat.
+    `lists` is keyed by role, and may also have the labels that a map lists. `per_row` is keyed by `Field`.
     `ids` has a column for each part of the key: 64-bit integers, or bytes.
     """
 
     rows: int
     lists: dict[str, Lists] = field(default_factory=dict)
-    values: dict[str, Array] = field(default_factory=dict)
+    per_row: dict[str, Array] = field(default_factory=dict)
     ids: tuple[Column, ...] = ()
 
     @property
     def nbytes(self) -> int:
-        return sum(column.nbytes for column in (*self.lists.values(), *self.values.values(), *self.ids))
+        return sum(column.nbytes for column in (*self.lists.values(), *self.per_row.values(), *self.ids))
 
     @cached_property
     def id_hashes(self) -> Array:
@@ -142,7 +156,7 @@ class Batch:
             {name: column.take(rows) for name, column in self.lists.items()},
             {
                 name: part.take(rows) if self.rows else np.zeros(len(rows), part.dtype)
-                for name, part in self.values.items()
+                for name, part in self.per_row.items()
             },
             tuple(column.take(rows) for column in self.ids),
         )
@@ -151,12 +165,12 @@ class Batch:
         return Batch(
             stop - start,
             {name: column.slice(start, stop) for name, column in self.lists.items()},
-            {name: column[start:stop] for name, column in self.values.items()},
+            {name: column[start:stop] for name, column in self.per_row.items()},
             tuple(part.slice(start, stop) if isinstance(part, Lists) else part[start:stop] for part in self.ids),
         )
 
     def beside(self, other: "Batch") -> "Batch":
-        return Batch(self.rows, self.lists | other.lists, self.values | other.values, self.ids or other.ids)
+        return Batch(self.rows, self.lists | other.lists, self.per_row | other.per_row, self.ids or other.ids)
 
     @staticmethod
     def concat(parts: Sequence["Batch"]) -> "Batch":
@@ -165,7 +179,7 @@ class Batch:
         return Batch(
             sum(part.rows for part in parts),
             {name: Lists.concat([part.lists[name] for part in parts]) for name in parts[0].lists},
-            {name: np.concatenate([part.values[name] for part in parts]) for name in parts[0].values},
+            {name: np.concatenate([part.per_row[name] for part in parts]) for name in parts[0].per_row},
             tuple(concat_columns(columns) for columns in zip(*(part.ids for part in parts))),
         )
 
@@ -202,7 +216,7 @@ def hashed(*columns: Column) -> Array:
     *earlier, last = columns
     out = np.empty(len(last), np.uint64)
     if isinstance(last, Lists):
-        hashing.hash_texts(last.offsets, last.labels, out)
+        hashing.hash_texts(last.offsets, last.entry_codes, out)
     else:
         hashing.hash_integers(np.ascontiguousarray(last).view(np.uint64), out)
     return hashed(hashed(*earlier) * np.uint64(3) + out) if earlier else out

@@ -19,10 +19,31 @@ NOT_FOR_TUNING = (
     "name",
 )
 _LAYOUTS = ("set", "multihot", "long")
-_POLICIES = ("error", "empty", "skip")
-_ZERO_RULES = ("0", "1", "skip")
 MOST_LABELS = 50_000_000
 _LEAST_MEMORY = 512 * 10**6
+
+
+class Policy(StrEnum):
+    """What becomes of a row that lacks its labels or its prediction."""
+
+    ERROR = "error"
+    EMPTY = "empty"
+    SKIP = "skip"
+
+
+class Duplicates(StrEnum):
+    """What becomes of the rows of a repeated id."""
+
+    ERROR = "error"
+    FIRST = "first"
+
+
+class ZeroRule(StrEnum):
+    """What 0/0 is worth."""
+
+    ZERO = "0"
+    ONE = "1"
+    SKIP = "skip"  # The row or label is left out of the mean.
 
 
 class Quote(StrEnum):
@@ -134,6 +155,10 @@ def one_of(options: tuple[str, ...], help: str, default: str | None = None) -> A
     return option(choice(options), "|".join(options) if len(options) < 4 else "NAME", help, default)
 
 
+def member_of(kind: type[StrEnum], help: str, default: StrEnum | None = None) -> Any:
+    return option(member(kind), "|".join(kind), help, default)
+
+
 def flag(help: str) -> Any:
     return option(switch, "", help, False)
 
@@ -156,20 +181,20 @@ class Settings:
     pred_columns: tuple[str, ...] = option(words, "A,B", "Column names for a file with no header.", ())
     truth_columns: tuple[str, ...] = option(words, "A,B", "The same for the labels' file.", ())
     encoding: str = option(text, "NAME", "Text encoding of CSV and TSV files.", "utf-8")
-    quote: Quote | None = option(member(Quote), "|".join(Quote), "How a CSV or TSV file quotes its cells.")
+    quote: Quote | None = member_of(Quote, "How a CSV or TSV file quotes its cells.")
     where: tuple[str, ...] = option(texts, "SQL", "Keep the rows that match. Repeatable.", ())
     accept: tuple[Check, ...] = option(checks, "CHECK", f"Overrule one of: {', '.join(Check)}. Repeatable.", ())
 
     vocabulary: Any = option(path_or_object, "FILE", "The declared labels, one a line, in order.")
     num_labels: int | None = option(whole(1, MOST_LABELS), "N", "Declare the ids 0 to N-1.")
     ignore_label: tuple[str, ...] = option(label_names, "L", "Drop this label from both sides.", ())
-    nulls: str = one_of(_POLICIES, "A null in place of a row's labels.", "error")
+    nulls: Policy = member_of(Policy, "A null in place of a row's labels.", Policy.ERROR)
 
     id: tuple[str, ...] = option(words, "COL", "A row's key; A=B where the tables name it apart; 'none' for none.", ())
     by_position: bool = flag("Pair two tables row by row.")
-    missing_pred: str = one_of(_POLICIES, "An id that only the labels have.", "error")
-    missing_truth: str = one_of(_POLICIES, "An id that only the predictions have.", "error")
-    duplicates: str = one_of(("error", "first"), "A repeated id.", "error")
+    missing_pred: Policy = member_of(Policy, "An id that only the labels have.", Policy.ERROR)
+    missing_truth: Policy = member_of(Policy, "An id that only the predictions have.", Policy.ERROR)
+    duplicates: Duplicates = member_of(Duplicates, "A repeated id.", Duplicates.ERROR)
 
     threshold: float | None = option(number(), "X", "Predict scores >= X. Default: 0.5.")
     thresholds: Any = option(path_or_object, "FILE", "JSON object of label to threshold.")
@@ -183,8 +208,8 @@ class Settings:
     propensity_b: float = option(number(0), "B", "The propensity model's B.", 1.5)
 
     metric: tuple[str, ...] = option(words, "NAME", "A metric, 'chou' or 'all'. Repeatable.", (), "-m")
-    zero_division: str = one_of(_ZERO_RULES, "The value of 0/0.", "0")
-    both_empty: str | None = one_of(_ZERO_RULES, "0/0 with nothing true and nothing predicted.")
+    zero_division: ZeroRule = member_of(ZeroRule, "The value of 0/0.", ZeroRule.ZERO)
+    both_empty: ZeroRule | None = member_of(ZeroRule, "0/0 with nothing true and nothing predicted.")
     by: tuple[str, ...] = option(texts, "COL[,COL]", "Slice by a column or a cross. Repeatable.", ())
     per_label: bool = flag("Give the per-label table and the long tail too.")
     confusions: int | None = option(whole(1, 100_000), "N", "The N commonest missed/wrong pairs.")

@@ -35,14 +35,14 @@ def client():
 
 @pytest.fixture
 def tiny_tasks(monkeypatch):
-    """Makes small inputs take the paths of large ones: many tasks, spills, buckets and score ranges."""
+    """Makes small inputs take the paths of large ones: many tasks, spills, shards and score ranges."""
     from mlbatch.pipeline import running, stages
     from mlbatch.sources import partitions
     from mlbatch.stats import score_runs
 
     monkeypatch.setattr(partitions, "_SMALLEST_TASK", 1)
     monkeypatch.setattr(running, "_DEFAULT_BUDGET", 2000)
-    monkeypatch.setattr(stages, "_SMALLEST_BUCKET", 200)
+    monkeypatch.setattr(stages, "_SMALLEST_SHARD", 200)
     monkeypatch.setattr(stages, "_SMALLEST_RANGE", 8)
     monkeypatch.setattr(score_runs, "STRIDE", 4)
     monkeypatch.setattr(score_runs, "_SHORT_PILE", 6)

@@ -3,15 +3,17 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from mlbatch.settings import Duplicates, Policy
+
 _EXAMPLES = 5
 
 
 @dataclass(frozen=True)
 class Policies:
-    missing_pred: str
-    missing_truth: str
-    duplicates: str
-    nulls: str
+    missing_pred: Policy
+    missing_truth: Policy
+    duplicates: Duplicates
+    nulls: Policy
 
 
 @dataclass

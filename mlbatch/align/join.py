@@ -1,4 +1,4 @@
-"""Pairs the rows of one bucket by id: gathers long tables, finds repeats and finds ids that one side lacks."""
+"""Pairs the rows of one shard by id: gathers long tables, finds repeats and finds ids that one side lacks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mlbatch.align.audit import Audit, Policies
-from mlbatch.align.buckets import Run, read_bucket
+from mlbatch.align.shards import RowSpill, read_shard
 from mlbatch.arrays import Array, dictionary_of, extent
-from mlbatch.batch import Batch, Column, Lists, concat_columns, hashed, numbered, order_by_group
+from mlbatch.batch import Batch, Column, Field, Lists, concat_columns, hashed, numbered, order_by_group, slice_field
 from mlbatch.decode.ids import id_array, id_text
 from mlbatch.decode.names import Names
 from mlbatch.decode.side import Side
 from mlbatch.decode.slices import null_code
+from mlbatch.settings import Policy
 from mlbatch.sources.partitions import pack
 
 
@@ -27,9 +28,9 @@ class Joiner:
     # The tables whose filter picks among one id's rows. An id that it leaves no row is then missing, not removed.
     splits_ids: frozenset[int] = frozenset()
 
-    def join(self, runs: Sequence[Sequence[Run]], bucket: int) -> Batch:
+    def join(self, spills: Sequence[Sequence[RowSpill]], shard: int) -> Batch:
         """One row for each id that the policies keep."""
-        batches = [self._load(side, side_runs, bucket) for side, side_runs in zip(self.sides, runs)]
+        batches = [self._load(side, side_spills, shard) for side, side_spills in zip(self.sides, spills)]
         keys = tuple(concat_columns(parts) for parts in zip(*(batch.ids for batch in batches)))
         numbers, count = _numbered((*keys, *_scope(batches[0])))
         a_row = np.empty(count, np.int64)
@@ -54,16 +55,16 @@ class Joiner:
                 note(f"split {side.table}", view.present & view.removed)
                 note(f"emptied {side.table}", absent & view.removed)
             note(kind, missing)
-            keep &= view.present | (missing if getattr(self.policies, kind) == "empty" else False)
-            if "weight" in view.batch.values:
-                note("unweighted_ids", missing & (getattr(self.policies, kind) == "empty"))
+            keep &= view.present | (missing if getattr(self.policies, kind) is Policy.EMPTY else False)
+            if Field.WEIGHT in view.batch.per_row:
+                note("unweighted_ids", missing & (getattr(self.policies, kind) is Policy.EMPTY))
         kept = np.flatnonzero(keep)
         paired = Batch(len(kept), ids=tuple(key.take(a_row[kept]) for key in keys))
         for side, view in zip(self.sides, views):
             if side.long:
                 note(
                     "conflicting_ids",
-                    view.differ_in(*(part for name, part in view.batch.values.items() if name != "live")),
+                    view.differ_in(*(part for name, part in view.batch.per_row.items() if name != Field.LIVE)),
                 )
             for reading in side.readings if view.has_repeats else ():
                 if not reading.long:
@@ -76,31 +77,31 @@ class Joiner:
         rows, batch = view.first[kept], view.batch
         long = {reading.role for reading in side.readings if reading.long}
         short = Batch(
-            batch.rows, {role: lists for role, lists in batch.lists.items() if role not in long}, dict(batch.values)
+            batch.rows, {role: lists for role, lists in batch.lists.items() if role not in long}, dict(batch.per_row)
         )
-        del short.values["live"]
+        del short.per_row[Field.LIVE]
         if len(rows) != batch.rows or not np.array_equal(rows, np.arange(len(rows))):
             short = short.take(rows)
         if (absent := rows < 0).any():
             for key in side.slices:
-                short.values[f"by:{key}"][absent] = null_code(self.slice_names[key])
+                short.per_row[slice_field(key)][absent] = null_code(self.slice_names[key])
             if side.unit:
-                short.values["unit"][absent] = hashed(*paired.ids)[absent]
+                short.per_row[Field.UNIT][absent] = hashed(*paired.ids)[absent]
         return replace(short, lists=short.lists | {role: view.gathered(batch.lists[role]).take(kept) for role in long})
 
-    def _load(self, side: Side, runs: Sequence[Run], bucket: int) -> Batch:
-        groups = pack(((run, int(run.bucket_bytes[bucket])) for run in runs), self.budget // 4)
+    def _load(self, side: Side, spills: Sequence[RowSpill], shard: int) -> Batch:
+        groups = pack(((rows_file, int(rows_file.shard_bytes[shard])) for rows_file in spills), self.budget // 4)
         if len(groups) == 1 or side.long:
-            return read_bucket(runs, bucket, self.local_codes)
-        # Only an id on a great many rows makes a bucket this large, and two of them prove it repeated.
-        return Batch.concat([_thinned(read_bucket(group, bucket, self.local_codes)) for group in groups])
+            return read_shard(spills, shard, self.local_codes)
+        # Only an id on a great many rows makes a shard this large, and two of them prove it repeated.
+        return Batch.concat([_thinned(read_shard(group, shard, self.local_codes)) for group in groups])
 
 
 class _ById:
-    """One side's rows of a bucket, seen from the ids."""
+    """One side's rows of a shard, seen from the ids."""
 
     def __init__(self, batch: Batch, numbers: Array, count: int) -> None:
-        live = batch.values["live"]
+        live = batch.per_row[Field.LIVE]
         self.batch, self.count = batch, count
         self.rows = np.flatnonzero(live)
         self.numbers = numbers if len(self.rows) == len(live) else numbers[live]
@@ -140,12 +141,12 @@ def _numbered(keys: tuple[Column, ...]) -> tuple[Array, int]:
 
 
 def _scope(batch: Batch) -> list[Array]:
-    return [batch.values["scope"].view(np.int64)] if "scope" in batch.values else []
+    return [batch.per_row[Field.SCOPE].view(np.int64)] if Field.SCOPE in batch.per_row else []
 
 
 def _row_hashes(lists: Lists) -> Array:
     """Equal for rows with the same entries, in any order."""
-    entries = [lists.labels.astype(np.int64)]
+    entries = [lists.entry_codes.astype(np.int64)]
     if lists.scores is not None:
         entries.append(lists.scores.astype(np.float64))
     running = np.zeros(lists.offsets[-1] + 1, np.uint64)
@@ -155,5 +156,5 @@ def _row_hashes(lists: Lists) -> Array:
 
 def _thinned(batch: Batch) -> Batch:
     numbers, count = _numbered((*batch.ids, *_scope(batch)))
-    order, starts = order_by_group(2 * numbers + batch.values["live"], 2 * count)
+    order, starts = order_by_group(2 * numbers + batch.per_row[Field.LIVE], 2 * count)
     return batch.take(np.sort(order[Lists(starts, None).places() < 2]))

@@ -10,13 +10,13 @@ from itertools import pairwise
 import numpy as np
 
 from mlbatch.arrays import Array
-from mlbatch.batch import Batch, Lists
+from mlbatch.batch import Batch, Field, Lists
 from mlbatch.kernels import repeats
 from mlbatch.sources.partitions import pack
 from mlbatch.storage.locations import Location
 from mlbatch.storage.scratch import Spill, read_spills, write_spill
 
-_SPILL_BITS = 8  # The top bits of a hash choose its bucket in a spill.
+_SPILL_BITS = 8  # The top bits of a hash choose its shard in a spill.
 _CACHED_HASHES = 1 << 14  # A table for this many stays in the processor's cache.
 
 
@@ -47,7 +47,7 @@ class IdOrder:
 @dataclass(frozen=True)
 class HashSpill:
     spill: Spill
-    starts: Array  # Of each bucket, and the end.
+    starts: Array  # Of each shard, and the end.
 
 
 @dataclass
@@ -62,12 +62,12 @@ class IdHashes:
         return sum(hashes.nbytes for hashes in self.held)
 
     def add(self, batch: Batch) -> None:
-        scope = batch.values.get("scope")
+        scope = batch.per_row.get(Field.SCOPE)
         self.held.append(batch.id_hashes if scope is None else batch.id_hashes + scope)
 
     def spill(self, folder: Location) -> None:
         if self.held:
-            hashes, starts = _bucketed(self.held, shift=64 - _SPILL_BITS, bits=_SPILL_BITS)
+            hashes, starts = _sharded(self.held, shift=64 - _SPILL_BITS, bits=_SPILL_BITS)
             self.spills.append(HashSpill(write_spill(folder, {"hashes": hashes}), starts))
             self.held = []
 
@@ -76,11 +76,11 @@ class IdHashes:
         self.spills += other.spills
 
     def ranges(self, size: int) -> list[list[tuple[Spill, tuple[int, int]]]]:
-        """Each spill's share of some buckets, in ranges of about `size` hashes."""
+        """Each spill's share of some shards, in ranges of about `size` hashes."""
         sizes = np.sum([np.diff(each.starts) for each in self.spills], axis=0)
         return [
-            [(each.spill, (int(each.starts[buckets[0]]), int(each.starts[buckets[-1] + 1]))) for each in self.spills]
-            for buckets in pack(enumerate(sizes.tolist()), size)
+            [(each.spill, (int(each.starts[shards[0]]), int(each.starts[shards[-1] + 1]))) for each in self.spills]
+            for shards in pack(enumerate(sizes.tolist()), size)
         ]
 
 
@@ -90,17 +90,17 @@ def range_has_repeats(pieces: Sequence[tuple[Spill, tuple[int, int]]]) -> bool:
 
 def have_repeats(parts: Sequence[Array]) -> bool:
     bits = (sum(map(len, parts)) // _CACHED_HASHES).bit_length()
-    hashes, starts = _bucketed(parts, shift=32, bits=bits)
+    hashes, starts = _sharded(parts, shift=32, bits=bits)
     return bool(repeats.any_repeat(hashes, starts, np.empty(8 * _CACHED_HASHES, np.uint64)))
 
 
-def _bucketed(parts: Sequence[Array], shift: int, bits: int) -> tuple[Array, Array]:
-    """The hashes in the order of some of their bits, and where each bucket starts."""
+def _sharded(parts: Sequence[Array], shift: int, bits: int) -> tuple[Array, Array]:
+    """The hashes in the order of some of their bits, and where each shard starts."""
     starts = np.zeros((1 << bits) + 1, np.int64)
     for hashes in parts:
-        repeats.count_buckets(hashes, shift, starts[1:])
+        repeats.count_shards(hashes, shift, starts[1:])
     np.cumsum(starts, out=starts)
     ordered, cursors = np.empty(starts[-1], np.uint64), starts[:-1].copy()
     for hashes in parts:
-        repeats.deal_to_buckets(hashes, shift, cursors, ordered)
+        repeats.deal_to_shards(hashes, shift, cursors, ordered)
     return ordered, starts

@@ -6,6 +6,7 @@ from mlbatch.align.audit import Audit, Policies
 from mlbatch.decode.reading import Role
 from mlbatch.decode.side import Side
 from mlbatch.errors import DataError, counted, listed
+from mlbatch.settings import Duplicates, Policy
 
 
 def enforce(audit: Audit, policies: Policies, sides: Sequence[Side], unused_columns: Sequence[list[str]]) -> None:
@@ -23,17 +24,17 @@ def enforce(audit: Audit, policies: Policies, sides: Sequence[Side], unused_colu
             f"The tables have no id in common: the predictions have {ours}, and the labels {theirs}. "
             "Check --id, and that both spell their ids the same way."
         )
-    if policies.missing_pred == "error":
+    if policies.missing_pred is Policy.ERROR:
         advice = (
             "If the model predicted nothing there, give --missing-pred empty; to leave them out, --missing-pred skip."
         )
         stop("missing_pred", "id", "with no prediction", advice)
-    if policies.missing_truth == "error":
+    if policies.missing_truth is Policy.ERROR:
         advice = "If nobody labelled them, give --missing-truth skip; if no label applies, --missing-truth empty."
         stop("missing_truth", "id", "with no labels", advice)
-    if policies.duplicates == "error":
+    if policies.duplicates is Duplicates.ERROR:
         stop("duplicate_ids", "repeated id", "", " ".join(_advice_on_repeats(audit, sides, unused_columns)))
-    if policies.nulls != "skip":
+    if policies.nulls is not Policy.SKIP:
         keep = "To count each row as a sample, give --id none. " if sides[0].ids_are_scoped else ""
         stop("null_ids", "row", "with a null id", f"{keep}To leave such rows out, give --nulls skip.")
     stop("unweighted_ids", "id", "missing from the table with the weights", "Leave them out with --missing-* skip.")

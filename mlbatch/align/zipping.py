@@ -7,7 +7,7 @@ import numpy as np
 
 from mlbatch.align.repeats import IdOrder
 from mlbatch.arrays import Array
-from mlbatch.batch import Batch, Lists, hashed
+from mlbatch.batch import Batch, Field, Lists, hashed
 from mlbatch.decode.rows import Rows
 from mlbatch.errors import DataError
 
@@ -26,7 +26,7 @@ def in_place(stream: Iterator[Rows], order: IdOrder, numbered: bool) -> Iterator
             order.see(batch, rows.folder)
         elif numbered:
             numbers = np.arange(batch.rows) if rows.live is None else np.flatnonzero(rows.live)
-            batch = replace(batch, values=batch.values | {"unit": hashed(numbers + rows.first)})
+            batch = replace(batch, per_row=batch.per_row | {Field.UNIT: hashed(numbers + rows.first)})
         yield batch
 
 
@@ -86,6 +86,8 @@ def _only(rows: Rows, live: Array | None) -> Batch:
 
 def _same_ids(ours: Batch, theirs: Batch) -> bool:
     def arrays(batch: Batch) -> list[Array]:
-        return [part for key in batch.ids for part in ((key.offsets, key.labels) if isinstance(key, Lists) else (key,))]
+        return [
+            part for key in batch.ids for part in ((key.offsets, key.entry_codes) if isinstance(key, Lists) else (key,))
+        ]
 
     return all(map(np.array_equal, arrays(ours), arrays(theirs)))

@@ -53,7 +53,7 @@ def _listlike(reading: Reading, chunk: Chunk, codebook: Codebook) -> Decoded:
 
 
 def _without_ignored(lists: Lists) -> Lists:
-    return lists.keep(lists.labels >= 0) if lists.has_negative_codes else lists
+    return lists.keep(lists.entry_codes >= 0) if lists.has_negative_codes else lists
 
 
 def _relevant(column: str, chunk: Chunk) -> Array:
@@ -123,7 +123,7 @@ def _multihot(reading: Reading, entries: Entries, codebook: Codebook) -> Lists:
         lists = Lists(entries.offsets, None).keep(ones(as_numbers(entries.items), reading.role))
     else:
         lists = Lists(entries.offsets, as_numbers(entries.items)).keep(ones(as_numbers(entries.paired), reading.role))
-    return Lists(lists.offsets, codebook.from_places(lists.labels))
+    return Lists(lists.offsets, codebook.from_places(lists.entry_codes))
 
 
 def _sparse_scores(reading: Reading, entries: Entries, codebook: Codebook) -> Lists:
@@ -140,7 +140,7 @@ def _prove_every_label_scored(reading: Reading, lists: Lists, nulls: Array | Non
     is_expected[expected] = True
     odd = lists.lengths != len(expected)
     odd = odd if nulls is None else odd & ~nulls
-    if not (known := is_expected[lists.labels]).all():
+    if not (known := is_expected[lists.entry_codes]).all():
         odd[lists.row_of(first_true(~known))] = True
     if odd.any():
         raise BadCell(first_true(odd), "this row scores other labels than the rest. Name the metrics with -m")

@@ -122,9 +122,9 @@ def _from_struct(array: pa.StructArray, nulls: Array | None) -> Entries:
         np.arange(len(array) + 1) * len(columns), np.tile(np.arange(len(columns), dtype=np.int32), len(array)), order
     )
     if (missing := null_mask(numbers)) is not None:
-        listed = listed.keep(~missing[listed.values])
-    labels = pa.DictionaryArray.from_arrays(to_arrow(listed.labels), text_array(list(fields)), safe=False)
-    return Entries(listed.offsets, labels, nulls, numbers.take(to_arrow(listed.values)))
+        listed = listed.keep(~missing[listed.entry_scores])
+    labels = pa.DictionaryArray.from_arrays(to_arrow(listed.entry_codes), text_array(list(fields)), safe=False)
+    return Entries(listed.offsets, labels, nulls, numbers.take(to_arrow(listed.entry_scores)))
 
 
 def stacked(columns: list[pa.Array]) -> pa.Array:

@@ -78,7 +78,7 @@ def null_ids(arrays: list[pa.Array]) -> np.ndarray | None:
 def id_array(column: Column) -> pa.Array:
     if isinstance(column, Lists):
         return pa.Array.from_buffers(
-            pa.large_binary(), len(column), [None, *map(pa.py_buffer, (column.offsets, column.labels))]
+            pa.large_binary(), len(column), [None, *map(pa.py_buffer, (column.offsets, column.entry_codes))]
         )
     return pa.Array.from_buffers(pa.int64(), len(column), [None, pa.py_buffer(np.ascontiguousarray(column))])
 
@@ -89,7 +89,7 @@ def id_text(columns: tuple[Column, ...], kinds: tuple[IdKind, ...], row: int) ->
     def part(column: Column, kind: IdKind) -> str:
         if not isinstance(column, Lists):
             return str(int(column[row]) % 2**64 if kind is IdKind.UNSIGNED else column[row])
-        data = column.slice(row, row + 1).labels.tobytes()
+        data = column.slice(row, row + 1).entry_codes.tobytes()
         return str(uuid.UUID(bytes=data)) if kind is IdKind.UUID and len(data) == 16 else data.decode(errors="replace")
 
     return ", ".join(map(part, columns, kinds))

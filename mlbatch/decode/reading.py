@@ -17,6 +17,11 @@ class Role(StrEnum):
     def layout_flag(self) -> str:
         return "--truth-layout" if self is Role.TRUTH else "--pred-layout"
 
+    @property
+    def listed(self) -> str:
+        """A batch's name for all the labels that this role's maps list, with a 0 or a 1."""
+        return f"listed {self}"
+
 
 class Layout(StrEnum):
     SET = auto()

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.arrays import Array, filled_cells, null_mask, plain, text_array, to_polars
-from mlbatch.batch import Batch, Column, Lists, hashed
+from mlbatch.batch import Batch, Column, Field, Lists, hashed, slice_field
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.decoders import Decoded, decode, with_empty_rows
 from mlbatch.decode.faults import BadCell, first_true
@@ -21,6 +21,7 @@ from mlbatch.decode.revisions import LateColumns, LateRows, Revision
 from mlbatch.decode.side import Scale, Side
 from mlbatch.decode.slices import decode_slice
 from mlbatch.errors import DataError, listed
+from mlbatch.settings import Policy
 from mlbatch.sources.projection import LateColumnsFound, Lookout, Projection
 from mlbatch.sources.table import Chunk, Partition, read_chunks
 from mlbatch.where.conditions import Condition, passing
@@ -136,7 +137,7 @@ class RowReader:
             for sign, count in watch.signs(chunk).items():
                 self.note(watch.audit_key(side.table, sign), count, [])
         numbers = chunk.picked
-        if nulls is not None and side.nulls == "skip":
+        if nulls is not None and side.nulls is Policy.SKIP:
             batch = batch.take(np.flatnonzero(~nulls))
             numbers = np.flatnonzero(~nulls) if numbers is None else numbers[~nulls]
         live = None
@@ -193,23 +194,24 @@ class RowReader:
 
     def _decode_live(self, chunk: Chunk) -> tuple[Batch, Array | None]:
         """The batch, and its rows that have a null in place of some labels."""
-        lists, null_masks = {}, []
+        lists: dict[str, Lists] = {}
+        null_masks = []
         for reading in self.side.readings:
             decoded = self._decode_entries(reading, chunk)
             lists[str(reading.role)] = decoded.lists
             if decoded.listed is not None:
-                lists[f"listed {reading.role}"] = decoded.listed
+                lists[reading.role.listed] = decoded.listed
             if decoded.nulls is not None and decoded.nulls.any():
                 null_masks.append(decoded.nulls)
                 if reading.role is Role.TRUTH and not reading.long:
                     self.note("null_truth", int(decoded.nulls.sum()), [])
-        if self.side.ranked and "pred" in lists:
-            pred = lists["pred"]
-            lists["score"] = Lists(pred.offsets, pred.codes, -pred.places().astype(np.float32))
+        if self.side.ranked and Role.PRED in lists:
+            pred = lists[Role.PRED]
+            lists[Role.SCORE] = Lists(pred.offsets, pred.codes, -pred.places().astype(np.float32))
         nulls = np.logical_or.reduce(null_masks) if null_masks else None
         if nulls is not None:
             self.note("null_rows", int(nulls.sum()), [])
-        return Batch(chunk.rows, lists, self._values(chunk)), nulls
+        return Batch(chunk.rows, lists, self._per_row(chunk)), nulls
 
     def _decode_entries(self, reading: Reading, chunk: Chunk) -> Decoded:
         kept = self._passing(self.side.entry_conditions(reading), chunk)
@@ -223,7 +225,7 @@ class RowReader:
     def _decode_column(self, reading: Reading, chunk: Chunk) -> Decoded:
         with self._in_column(chunk, reading.columns[0]):
             decoded = decode(reading, chunk, self.codebook)
-            if decoded.nulls is not None and decoded.nulls.any() and self.side.nulls == "error":
+            if decoded.nulls is not None and decoded.nulls.any() and self.side.nulls is Policy.ERROR:
                 advice = "If it means no labels, give --nulls empty; to leave such rows out, --nulls skip"
                 raise BadCell(first_true(decoded.nulls), f"found a null in place of the labels. {advice}")
             self._check_scale(reading, decoded.lists)
@@ -245,23 +247,24 @@ class RowReader:
         advice = ". ".join(ways if scores.min() < 0 else ways[::-1])
         raise BadCell(row, f"the score {scores[entry]!s} is no probability, yet a threshold applies. {advice}", column)
 
-    def _values(self, chunk: Chunk) -> dict[str, Array]:
-        side, values = self.side, {}
+    def _per_row(self, chunk: Chunk) -> dict[str, Array]:
+        side = self.side
+        values: dict[str, Array] = {}
         for name in side.slices:
             with self._in_column(chunk, name):
-                values[f"by:{name}"] = decode_slice(
+                values[slice_field(name)] = decode_slice(
                     chunk.column(name), side.text_types.get(name), self.slice_names[name]
                 )
         if side.weight:
             with self._in_column(chunk, side.weight):
-                values["weight"] = as_weights(chunk.column(side.weight))
+                values[Field.WEIGHT] = as_weights(chunk.column(side.weight))
         if side.unit:
             with self._in_column(chunk, side.unit):
-                values["unit"] = _unit_hashes(chunk.column(side.unit))
+                values[Field.UNIT] = _unit_hashes(chunk.column(side.unit))
         if side.ids_are_scoped and (side.keys or side.slices):
-            slices = [self.slice_names[name].hashes_of(values[f"by:{name}"]) for name in side.slices]
+            slices = [self.slice_names[name].hashes_of(values[slice_field(name)]) for name in side.slices]
             folder = np.full(chunk.rows, self._folder_hash(chunk), np.uint64)
-            values["scope"] = hashed(folder, *slices) if slices else folder
+            values[Field.SCOPE] = hashed(folder, *slices) if slices else folder
         return values
 
     def _folder_hash(self, chunk: Chunk) -> int:

@@ -6,6 +6,7 @@ from enum import StrEnum, auto
 from mlbatch.decode.ids import IdKind
 from mlbatch.decode.reading import Layout, Reading
 from mlbatch.decode.watches import Watch
+from mlbatch.settings import Policy
 from mlbatch.sources.projection import CHUNK_CELLS, CHUNK_ROWS, Lookout, Projection
 from mlbatch.sources.table import Format
 from mlbatch.sources.text_types import TextType
@@ -38,7 +39,7 @@ class Side:
     unseen: tuple[str, ...] = ()  # Columns that were empty throughout the sample, so that nothing is known of them.
     lookout: Lookout = Lookout()
     watches: tuple[Watch, ...] = ()
-    nulls: str = "error"
+    nulls: Policy = Policy.ERROR
     ranked: bool = False
     scale: Scale | None = None  # None where no threshold applies.
 

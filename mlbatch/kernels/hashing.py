@@ -72,7 +72,7 @@ def number_keys(keys: Array, slots: Array, known: Array, count: int, numbers: Ar
     mask = uint64(len(slots) - 1)
     for row in range(len(keys)):
         key = keys[row]
-        slot = (_mix(uint64(key)) >> uint64(20)) & mask  # The low bits chose the bucket, so all its keys share them.
+        slot = (_mix(uint64(key)) >> uint64(20)) & mask  # The low bits chose the shard, so all its keys share them.
         while slots[slot] != 0 and known[uint64(slots[slot] - 1)] != key:
             slot = (slot + uint64(1)) & mask
         if slots[slot] == 0:

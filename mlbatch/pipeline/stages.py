@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from mlbatch.align.audit import Audit
-from mlbatch.align.buckets import Run
 from mlbatch.align.repeats import IdHashes, have_repeats
+from mlbatch.align.shards import RowSpill
 from mlbatch.align.zipping import NeedsJoin, unequal_lengths
 from mlbatch.engine.graph import Engine
 from mlbatch.errors import NoRowsError
@@ -18,7 +18,7 @@ from mlbatch.pipeline import tasks
 from mlbatch.pipeline.counts import Counts, merge_counts
 from mlbatch.pipeline.plan import Plan
 from mlbatch.sources import partitions
-from mlbatch.sources.partitions import Counted, cost, pack
+from mlbatch.sources.partitions import FileBlocks, cost, pack
 from mlbatch.sources.projection import Lookout
 from mlbatch.sources.table import File, Partition, Table
 from mlbatch.stats import curves
@@ -28,7 +28,7 @@ from mlbatch.stats.statistics import Statistics
 from mlbatch.storage.locations import Location, retrying
 
 _CACHED_PIECE = 1 << 26  # Fixed, so that a large file's entries are found again whatever the workers.
-_SMALLEST_BUCKET, _LARGEST_BUCKET = 1 << 20, 1 << 24  # In bytes.
+_SMALLEST_SHARD, _LARGEST_SHARD = 1 << 20, 1 << 24  # In bytes.
 _HASHES_IN_MEMORY = 1 << 25  # Bytes of input, below which the ids' hashes need no scratch.
 _SMALLEST_RANGE = 1 << 16  # In scores.
 
@@ -77,7 +77,7 @@ class Stages:
         counted = self._counted(table, lambda file: numbered or file.size > piece)
         return pack(partitions.split(counted, piece), self._task_bytes)
 
-    def _counted(self, table: Table, needed: Callable[[File], bool]) -> list[Counted]:
+    def _counted(self, table: Table, needed: Callable[[File], bool]) -> list[FileBlocks]:
         """Reads the footers of the files that need it."""
         chosen = [file for file in table.files if needed(file)]
         if len(chosen) > 64 and chosen[0].location:
@@ -132,7 +132,7 @@ class Stages:
 
     def _count_joined(self) -> Counts:
         plan = replace(self.plan, scratch=self.scratch())
-        # Spills use many fine buckets, and reducers take as many of them at once as the real sizes allow.
+        # Spills use many fine shards, and reducers take as many of them at once as the real sizes allow.
         stored = sum(file.size for table in self.tables for file in table.files)
         fine = 1 << min(max((stored >> 20).bit_length(), 6), 15)
         runs, audit = self._spill(plan, dict(enumerate(self.tables)), fine, is_pruned=False)
@@ -157,33 +157,33 @@ class Stages:
         counts.audit.absorb(audit)
         return counts
 
-    def _join(self, plan: Plan, runs: list[list[Run]]) -> Counts:
-        return self.engine.fold("Joining", tasks.count_buckets, self._bucket_tasks(runs), plan, merge_counts)
+    def _join(self, plan: Plan, runs: list[list[RowSpill]]) -> Counts:
+        return self.engine.fold("Joining", tasks.count_shards, self._shard_tasks(runs), plan, merge_counts)
 
     def _spill(
-        self, plan: Plan, tables: dict[int, Table], buckets: int, is_pruned: bool
-    ) -> tuple[list[list[Run]], Audit]:
+        self, plan: Plan, tables: dict[int, Table], shards: int, is_pruned: bool
+    ) -> tuple[list[list[RowSpill]], Audit]:
         items = [
-            tasks.SpillTask(side, some, buckets, is_pruned)
+            tasks.SpillTask(side, some, shards, is_pruned)
             for side, table in tables.items()
             for some in self._packs(table, self._task_bytes)
         ]
-        runs: list[list[Run]] = [[] for _ in self.tables]
+        runs: list[list[RowSpill]] = [[] for _ in self.tables]
         total = Audit()
         for item, (some, audit) in zip(items, self.engine.map("Spilling ids", tasks.spill, items, plan)):
             runs[item.side] += some
             total.absorb(audit)
         return runs, total
 
-    def _bucket_tasks(self, runs: list[list[Run]]) -> list[tuple[list[list[Run]], int]]:
-        sizes = np.sum([run.bucket_bytes for side in runs for run in side], axis=0)
+    def _shard_tasks(self, runs: list[list[RowSpill]]) -> list[tuple[list[list[RowSpill]], int]]:
+        sizes = np.sum([run.shard_bytes for side in runs for run in side], axis=0)
         total, workers = int(sizes.sum()), self.engine.workers
-        buckets = pack(
+        shards = pack(
             enumerate(sizes.tolist()),
-            max(_SMALLEST_BUCKET, min(_LARGEST_BUCKET, self.plan.budget // 8, total // workers)),
+            max(_SMALLEST_SHARD, min(_LARGEST_SHARD, self.plan.budget // 8, total // workers)),
         )
         groups = pack(
-            ((some, int(sizes[some].sum())) for some in buckets),
+            ((some, int(sizes[some].sum())) for some in shards),
             partitions.task_bytes(total, workers, self.engine.fewest_rounds),
         )
         bounds = [np.array([*(some[0] for some in group), group[-1][-1] + 1]) for group in groups]

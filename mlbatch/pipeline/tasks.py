@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from mlbatch.align.audit import Audit
-from mlbatch.align.buckets import Run, spill_rows
 from mlbatch.align.join import Joiner
 from mlbatch.align.repeats import IdHashes, range_has_repeats
+from mlbatch.align.shards import RowSpill, spill_rows
 from mlbatch.align.zipping import in_place, zipped
 from mlbatch.arrays import Array
 from mlbatch.batch import Batch
@@ -66,25 +66,25 @@ def count_through_cache(plan: Plan, partitions: Sequence[Sequence[Partition]]) -
 class SpillTask:
     side: int
     partitions: Sequence[Partition]
-    buckets: int
+    shards: int
     is_pruned: bool  # Whether --where ruled these files out, so that only their ids matter.
 
 
-def spill(plan: Plan, task: SpillTask) -> tuple[list[Run], Audit]:
+def spill(plan: Plan, task: SpillTask) -> tuple[list[RowSpill], Audit]:
     assert plan.scratch is not None
     audit = Audit()
     reader = _reader(plan, task.side, audit)
     rows = reader.read_removed(task.partitions) if task.is_pruned else reader.read(task.partitions)
-    return list(spill_rows(rows, plan.scratch, task.buckets, plan.budget, plan.local_codes, len(plan.sides) > 1)), audit
+    return list(spill_rows(rows, plan.scratch, task.shards, plan.budget, plan.local_codes, len(plan.sides) > 1)), audit
 
 
-def count_buckets(plan: Plan, item: tuple[Sequence[Sequence[Run]], int]) -> Counts:
-    runs, buckets = item
+def count_shards(plan: Plan, item: tuple[Sequence[Sequence[RowSpill]], int]) -> Counts:
+    runs, shards = item
     counts = Counts()
     joiner = Joiner(
         plan.sides, plan.policies, plan.slice_names, plan.local_codes, plan.budget, counts.audit, plan.splits_ids
     )
-    return _count(plan, (joiner.join(runs, bucket) for bucket in range(buckets)), counts)
+    return _count(plan, (joiner.join(runs, shard) for shard in range(shards)), counts)
 
 
 def weigh(_: None, sweep: Sweep) -> Array:

@@ -9,7 +9,7 @@ from mlbatch.sources.table import File, Format, Partition, naming_faults
 
 _SMALLEST_TASK = 1 << 20
 _LARGEST_TASK = 1 << 28
-Counted = tuple[File, list[int] | None]
+FileBlocks = tuple[File, list[int] | None]
 T = TypeVar("T")
 
 
@@ -33,7 +33,7 @@ def cost(file: File) -> int:
     return file.size + (1 << 15)  # Opening a file is about as much work as decoding this many bytes.
 
 
-def count_blocks(format: Format, files: Sequence[File]) -> list[Counted]:
+def count_blocks(format: Format, files: Sequence[File]) -> list[FileBlocks]:
     """Each file's blocks, with the version that they belong to."""
     counted = []
     for file in with_versions(None, files):
@@ -48,7 +48,7 @@ def with_versions(_: None, files: Sequence[File]) -> list[File]:
     ]
 
 
-def split(counted: Sequence[Counted], size: int) -> list[tuple[Partition, int]]:
+def split(counted: Sequence[FileBlocks], size: int) -> list[tuple[Partition, int]]:
     """Partitions of about `size` bytes where the blocks allow it, each with its bytes."""
     partitions, rows_before = [], 0
     for file, blocks in counted:
@@ -64,12 +64,12 @@ def split(counted: Sequence[Counted], size: int) -> list[tuple[Partition, int]]:
     return partitions
 
 
-def total_rows(counted: Sequence[Counted]) -> int | None:
+def total_rows(counted: Sequence[FileBlocks]) -> int | None:
     blocks = [blocks for _, blocks in counted if blocks is not None]
     return sum(map(sum, blocks)) if len(blocks) == len(counted) else None
 
 
-def row_ranges(counted: Sequence[Counted], ends: Sequence[int]) -> list[list[Partition]]:
+def row_ranges(counted: Sequence[FileBlocks], ends: Sequence[int]) -> list[list[Partition]]:
     """The partitions that hold the table's rows up to each of the rising `ends`, from the end before it."""
     ranges: list[list[Partition]] = [[] for _ in ends]
     index = first = 0

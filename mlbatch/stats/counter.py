@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from mlbatch.arrays import Array, extent, offsets_of
-from mlbatch.batch import Batch, Lists, copy_rows
+from mlbatch.batch import Batch, Field, Lists, copy_rows
 from mlbatch.decode.codes import Codebook
 from mlbatch.kernels.hashing import digest_rows
 from mlbatch.kernels.ranks import rank_ties
@@ -70,7 +70,7 @@ class Counter:
         if not batch.rows:
             return
         recipe, truth, scores = self.recipe, batch.lists["truth"], batch.lists.get("score")
-        weights, labels = batch.values.get("weight"), self._label_count(batch)
+        weights, labels = batch.per_row.get(Field.WEIGHT), self._label_count(batch)
         if scores is not None:
             listed, scores = scores, distinct(scores, np.zeros(labels, np.int32))
             if scores is not listed:
@@ -116,10 +116,10 @@ class Counter:
     def _see_labels(self, uncounted: dict[str, Lists], slices: list[Array], weighted: list[Lists]) -> None:
         """A label counts in the run's macro averages, and its slice's, even if it is only scored or weighs nothing."""
         for name, lists in uncounted.items():
-            (self._seen if name == "listed truth" else self._seen_in_model)[lists.labels] = True
+            (self._seen if name == "listed truth" else self._seen_in_model)[lists.entry_codes] = True
         for tallies, codes in zip(self._tallies, slices):
             for lists in (*uncounted.values(), *weighted):
-                tallies.seen.add([lists.spread(codes), lists.labels], None)
+                tallies.seen.add([lists.spread(codes), lists.entry_codes], None)
 
     def _label_count(self, batch: Batch) -> int:
         fixed = self.codebook.fixed_labels
@@ -135,7 +135,7 @@ class Counter:
     ) -> tuple[Array, bool]:
         """Each row's sizes, and whether any row repeats a label."""
         tally = tallies.label_counts
-        true_cells, pred_cells, first_cells = truth.labels, pred.labels, np.empty(0, np.int32)
+        true_cells, pred_cells, first_cells = truth.entry_codes, pred.entry_codes, np.empty(0, np.int32)
         grid = tally.grid([*map(extent, group), labels], len(true_cells) + len(pred_cells))
         if grid is None:
             keys = [np.concatenate([truth.spread(key), pred.spread(key)]) for key in group]
@@ -145,7 +145,7 @@ class Counter:
             first_cells = cell_numbers(group, grid.shape[:-1])
         sizes, stamps = np.empty((3, len(truth)), np.int32), np.zeros(labels, np.int32)
         repeats = match_sets(
-            *(truth.offsets, truth.labels, true_cells, pred.offsets, pred.labels, pred_cells, first_cells),
+            *(truth.offsets, truth.entry_codes, true_cells, pred.offsets, pred.entry_codes, pred_cells, first_cells),
             *(np.empty(0, np.int64) if weights is None else weights, stamps, grid.reshape(-1), sizes),
         )
         if self.codebook.vocabulary is None:
@@ -160,21 +160,23 @@ class Counter:
         recipe = self.recipe
         if recipe.ranks:
             found = true_scores(scores, truth, labels)
-            ties = np.empty((5, len(found.values) + len(truth) + 1), np.int32)
-            ties = ties[:, : rank_ties(scores.offsets, scores.values, found.offsets, found.values, true_sizes, ties)]
+            ties = np.empty((5, len(found.entry_scores) + len(truth) + 1), np.int32)
+            ties = ties[
+                :, : rank_ties(scores.offsets, scores.entry_scores, found.offsets, found.entry_scores, true_sizes, ties)
+            ]
             yield "ranks", ties[0], [true_sizes[ties[0]], *ties[1:]], [None if weights is None else weights[ties[0]]]
         if depth := recipe.top_depth:
             order = self.codebook.order(labels)
             rankings = [best(scores, depth, order)]
             if recipe.gains is not None:
-                gains = recipe.gains.by_code(self.codebook, labels)[truth.labels]
-                rankings.append(best(Lists(truth.offsets, truth.labels, gains), depth, order))
+                gains = recipe.gains.by_code(self.codebook, labels)[truth.entry_codes]
+                rankings.append(best(Lists(truth.offsets, truth.entry_codes, gains), depth, order))
             for is_ideal, ranking in enumerate(rankings):
                 hit = members(ranking, truth, labels)
                 rows = ranking.spread(np.arange(len(truth)))[hit]
                 counts = None if weights is None else weights[rows]
                 nothing = np.zeros(len(rows), np.int64 if weights is None else np.float64)
-                keys = [ranking.labels[hit], ranking.places()[hit], np.minimum(true_sizes[rows], depth)]
+                keys = [ranking.entry_codes[hit], ranking.places()[hit], np.minimum(true_sizes[rows], depth)]
                 yield "top_hits", rows, keys, [nothing, counts] if is_ideal else [counts, nothing]
 
     def _confuse(self, truth: Lists, pred: Lists, weights: Array | None, labels: int) -> None:
@@ -186,14 +188,14 @@ class Counter:
         for start, stop in pairwise([0, *cuts, len(rows)]):
             some, times = rows[start:stop], partners[start:stop]
             keys = [
-                np.repeat(missed.labels[start:stop], times),
-                copy_rows(wrong.labels, wrong.offsets[some], offsets_of(times)),
+                np.repeat(missed.entry_codes[start:stop], times),
+                copy_rows(wrong.entry_codes, wrong.offsets[some], offsets_of(times)),
             ]
             self._confusions.add(keys, None if weights is None else np.repeat(weights[some], times))
 
     def _add_to_digest(self, batch: Batch, truth: Lists, labels: int) -> None:
         """Two runs have the same sum only if they pair the same ids with the same truth."""
-        high, low = digest_rows(batch.id_hashes, truth.offsets, truth.labels, self.codebook.hashes(labels))
+        high, low = digest_rows(batch.id_hashes, truth.offsets, truth.entry_codes, self.codebook.hashes(labels))
         self._digest = [self._digest[0] + int(high), self._digest[1] + int(low)]
 
     def statistics(self) -> Statistics:

@@ -59,11 +59,11 @@ class Rule:
             return scores
         passes = np.greater if self.strict else np.greater_equal
         if not self.thresholds.values:
-            mask = passes(scores.values, self.moved(np.array([self.thresholds.default]))[0])
+            mask = passes(scores.entry_scores, self.moved(np.array([self.thresholds.default]))[0])
         elif scores.codes is None:
             mask = passes(
-                scores.values.reshape(-1, labels), self.moved(self.thresholds.by_code(codebook, labels))
+                scores.entry_scores.reshape(-1, labels), self.moved(self.thresholds.by_code(codebook, labels))
             ).reshape(-1)
         else:
-            mask = passes(scores.values, self.moved(self.thresholds.by_code(codebook, labels))[scores.codes])
+            mask = passes(scores.entry_scores, self.moved(self.thresholds.by_code(codebook, labels))[scores.codes])
         return Lists(scores.offsets, scores.codes).keep(mask)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from mlbatch.arrays import Array
-from mlbatch.batch import Batch, look_up, numbered
+from mlbatch.batch import Batch, Field, look_up, numbered, slice_field
 from mlbatch.decode.names import Names
 from mlbatch.decode.slices import JOINER
 from mlbatch.stats.statistics import BUCKETS
@@ -25,7 +25,7 @@ class Slicing:
         return self.column_names[self.columns[0]] if len(self.columns) == 1 else self.cross_names
 
     def codes(self, batch: Batch) -> Array:
-        parts = [batch.values[f"by:{column}"] for column in self.columns]
+        parts = [batch.per_row[slice_field(column)] for column in self.columns]
         if len(parts) == 1:
             return parts[0]
         numbers, count = numbered(*parts)
@@ -39,6 +39,6 @@ class Slicing:
 
 def buckets_of(batch: Batch) -> Array:
     """From the top bits of the hash; the join's buckets use the bottom ones."""
-    units = batch.values.get("unit")
+    units = batch.per_row.get(Field.UNIT)
     units = batch.id_hashes if units is None else units
     return (units >> np.uint64(65 - BUCKETS.bit_length())).astype(np.int32)

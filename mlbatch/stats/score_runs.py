@@ -110,7 +110,9 @@ class RunWriter:
         self._held.append(held)
         self._labels = max(self._labels, labels)
         carries_more = held.weights is not None or held.buckets is not None
-        self._bytes += held.scores.nbytes + len(held.is_true) * (1 + held.scores.values.itemsize + 32 * carries_more)
+        self._bytes += held.scores.nbytes + len(held.is_true) * (
+            1 + held.scores.entry_scores.itemsize + 32 * carries_more
+        )
         if self._bytes > self.budget:
             self.flush()
 
@@ -143,7 +145,7 @@ class RunWriter:
                 deal_scores(
                     scores.offsets,
                     listed,
-                    scores.values,
+                    scores.entry_scores,
                     part.is_true,
                     first_curves,
                     not family.micro,
@@ -154,7 +156,7 @@ class RunWriter:
                 )
                 rows_before += len(scores)
 
-        sizes, kind = np.zeros(2 * count, np.int64), held[0].scores.values.dtype
+        sizes, kind = np.zeros(2 * count, np.int64), held[0].scores.entry_scores.dtype
         deal(sizes, np.empty(0, kind), np.empty(0, np.int32))
         piles = np.flatnonzero(sizes)
         pile_slices, pile_labels = np.divmod(piles % count, labels)
@@ -180,12 +182,12 @@ class RunWriter:
         """With codes that count only the labels in use, since one large id would make room for all below it."""
         is_used = np.zeros(self._labels, bool)
         for part in self._held:
-            is_used[part.scores.labels] = True
+            is_used[part.scores.entry_codes] = True
         used = np.flatnonzero(is_used)
         if 2 * len(used) > self._labels:
             return self._held, np.arange(self._labels)
         codes = np.cumsum(is_used, dtype=np.int32) - 1
-        scores = [replace(part.scores, codes=look_up(codes, part.scores.labels)) for part in self._held]
+        scores = [replace(part.scores, codes=look_up(codes, part.scores.entry_codes)) for part in self._held]
         return [replace(part, scores=own) for part, own in zip(self._held, scores)], used
 
     def _hashes(self, family: Family, slices: Array, labels: Array) -> Array:

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mlbatch
-from mlbatch.align import buckets, repeats
+from mlbatch.align import repeats, shards
 from mlbatch.pipeline import stages
 from tests.support import cli, named, only, refused, sets_of, stable, synthetic, write
 
@@ -71,8 +71,8 @@ def test_by_position_with_files_in_natural_order(tiny_tasks, tmp_path, joined):
 
 
 def test_tables_in_the_same_order_move_nothing(tiny_tasks, tmp_path, monkeypatch):
-    spilt, original = [], buckets.write_spill
-    monkeypatch.setattr(buckets, "write_spill", lambda folder, arrays: spilt.extend(arrays) or original(folder, arrays))
+    spilt, original = [], shards.write_spill
+    monkeypatch.setattr(shards, "write_spill", lambda folder, arrays: spilt.extend(arrays) or original(folder, arrays))
     predictions, labels = two_tables()
     mlbatch.evaluate(write(tmp_path / "p", predictions, [30]), write(tmp_path / "t", labels, [50]), metric="chou")
     assert not spilt
@@ -171,9 +171,9 @@ def test_where_on_two_tables(tmp_path):
 
 
 def test_scratch_is_private_and_is_removed(tmp_path, monkeypatch):
-    modes, original = [], buckets.write_spill
+    modes, original = [], shards.write_spill
     monkeypatch.setattr(
-        buckets,
+        shards,
         "write_spill",
         lambda folder, arrays: modes.append(os.stat(folder.path).st_mode) or original(folder, arrays),
     )
