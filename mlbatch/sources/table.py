@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import Array, text_array, to_arrow
+from mlbatch.arrays import Array, is_text, text_array, to_arrow
 from mlbatch.errors import DataError, RunError
 from mlbatch.sources.boundary import Trust, UnsoundColumn, checked
 from mlbatch.sources.projection import Lookout, Projection
+from mlbatch.sources.sizes import even_cuts
 from mlbatch.sources.text_types import TextType
 from mlbatch.storage.locations import Location, is_transfer_fault
 
@@ -181,19 +183,35 @@ class Table:
 
 
 def read_chunks(format: Format, partition: Partition, projection: Projection) -> Iterator[Chunk]:
-    file, start, step = partition.file, partition.start, projection.most_rows
+    file, start = partition.file, partition.start
     with naming_faults(file):
         for batch in format.read(partition, projection):
             columns = {
                 name: _checked(column, name, file, format) for name, column in zip(projection.names, batch.columns)
             }
-            chunk = Chunk(columns, batch.num_rows, partition, start)
-            for offset in range(0, chunk.rows, step):
-                yield chunk if chunk.rows <= step else chunk.slice(offset, min(offset + step, chunk.rows))
-            start += chunk.rows
+            for chunk in _cut_by_rows(Chunk(columns, batch.num_rows, partition, start), projection.most_rows):
+                yield from _cut_by_entries(chunk, projection)
+            start += batch.num_rows
     file.check_unchanged()
     if partition.stop not in (None, start):
         raise DataError(f"{file.name} is damaged: it holds fewer rows than it says. Write it again.")
+
+
+def _cut_by_rows(chunk: Chunk, most_rows: int) -> Iterator[Chunk]:
+    for start in range(0, chunk.rows, most_rows):
+        yield chunk if chunk.rows <= most_rows else chunk.slice(start, min(start + most_rows, chunk.rows))
+
+
+def _cut_by_entries(chunk: Chunk, projection: Projection) -> Iterator[Chunk]:
+    """A reader goes by the average row, so a stretch of long rows can give it far more entries than it meant."""
+    label_columns = [
+        column
+        for name, column in chunk.columns.items()
+        # A coded text is one label, however long.
+        if name in projection.cells and not (name in projection.coded and is_text(column.type))
+    ]
+    for start, stop in pairwise(even_cuts(label_columns, chunk.rows)):
+        yield chunk if stop - start == chunk.rows else chunk.slice(start, stop)
 
 
 def _checked(column: pa.Array, name: str, file: File, format: Format) -> pa.Array:
