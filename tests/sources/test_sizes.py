@@ -8,7 +8,10 @@ import pytest
 
 import mlbatch
 from mlbatch.decode.rows import RowReader
-from mlbatch.sources.projection import CHUNK_CELLS
+from mlbatch.sources.formats.parquet import ParquetFormat
+from mlbatch.sources.listing import list_files
+from mlbatch.sources.projection import CHUNK_CELLS, CHUNK_ROWS, Projection
+from mlbatch.sources.table import Partition
 from tests.support import refused
 
 LONG = 4000
@@ -67,3 +70,41 @@ def test_long_rows_among_short_ones_are_decoded_in_small_batches(tmp_path, decod
 def test_a_fault_after_a_cut_names_its_own_row():
     column = pa.concat_arrays([lists_of((100_000, 2), (800, LONG)), pa.nulls(1, pa.list_(pa.int32()))])
     refused(4, "row 100801: found a null", pa.table({"y_true": column, "y_pred": column}))
+
+
+def parquet_batches(path, *row_groups, **options):
+    """What PyArrow hands over, before any cut, for a file of these row groups."""
+    with pq.ParquetWriter(path, pa.schema({"y_true": row_groups[0].type}), **options) as writer:
+        for column in row_groups:
+            writer.write_table(pa.table({"y_true": column}), row_group_size=len(column))
+    (file,) = list_files(str(path)).files
+    projection = Projection(("y_true",), cells=frozenset(["y_true"]))
+    batches = [batch.column(0) for batch in ParquetFormat().read(Partition(file), projection)]
+    assert pa.chunked_array(batches).equals(pa.chunked_array(row_groups))
+    return batches
+
+
+def test_each_parquet_row_group_has_its_own_batch_size(tmp_path):
+    groups = lists_of((10, 2)), lists_of((1000, LONG)), lists_of((50_000, 2))
+    batches = parquet_batches(tmp_path / "rows.parquet", *groups)
+    assert max(len(batch.flatten()) for batch in batches) <= CHUNK_CELLS
+    assert len(batches[-1]) == 50_000
+
+
+def test_long_text_cells_make_short_parquet_batches(tmp_path):
+    groups = as_text(lists_of((10, 2))), as_text(lists_of((1000, LONG)))
+    batches = parquet_batches(tmp_path / "rows.parquet", *groups, use_dictionary=False)
+    assert max(map(len, batches)) * LONG <= 2 * CHUNK_CELLS
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, 300_000), (150_000, 150_000), (300_000, 0)])
+def test_long_rows_anywhere_in_a_parquet_row_group_come_in_short_batches(tmp_path, before, after):
+    batches = parquet_batches(tmp_path / "rows.parquet", lists_of((before, 2), (3000, LONG), (after, 2)))
+    assert max(len(batch.flatten()) for batch in batches) <= 2 * CHUNK_CELLS
+
+
+def test_ordinary_parquet_row_groups_keep_their_tall_batches(tmp_path):
+    small = parquet_batches(tmp_path / "small.parquet", *[lists_of((250, 2), (250, 4))] * 300)
+    assert len(small[0]) == CHUNK_ROWS
+    large = parquet_batches(tmp_path / "large.parquet", lists_of((1_000_000, 0), (1_000_000, 3), (1_000_000, 5)))
+    assert {len(batch) for batch in large[1:-1]} == {CHUNK_ROWS}

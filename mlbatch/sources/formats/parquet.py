@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -12,10 +12,13 @@ import pyarrow.parquet as pq
 
 from mlbatch.errors import DataError
 from mlbatch.sources.boundary import Trust
+from mlbatch.sources.formats.row_groups import RowGroupReader
 from mlbatch.sources.projection import Projection
 from mlbatch.sources.table import Description, File, Format, Partition
 
 _READ_WHOLE = 1 << 20
+_LOCAL_BUFFERS, _REMOTE_BUFFERS = 1 << 21, 1 << 24  # Bytes, for all the columns together.
+_SMALLEST_BUFFER = 1 << 16
 _DICTIONARY_PAYS = 20_000  # Values in a row group.
 _SEAM = b"PAR1PAR1"  # One file's end, and the next one's start.
 # In nanoseconds, Spark's and Hive's timestamps wrap round after the year 2262.
@@ -42,49 +45,64 @@ class ParquetFormat(Format):
     def read(self, partition: Partition, projection: Projection) -> Iterator[pa.RecordBatch]:
         file = partition.file
         with file.place.open() as opened:
-            if file.size <= _READ_WHOLE:
-                source, options = pa.BufferReader(opened.read_buffer()), _OPTIONS
-            else:  # Unbuffered, a whole column chunk is read at once, however large.
-                buffer = (1 << (24 if file.place.root else 21)) // max(len(projection.names), 1)
-                source, options = opened, _OPTIONS | {"buffer_size": max(1 << 16, buffer)}
+            source, options = _buffered(opened, file, columns=len(projection.names))
             reader = pq.ParquetFile(source, **options)
             schema, metadata = reader.schema_arrow, reader.metadata
             _refuse_joined_files(source, metadata, file)
             found = projection.find(schema, file.name)
             check_label_names(self.label_names, schema, found, file)
-            sizes = _row_groups(metadata)
-            starts = [0, *accumulate(sizes)]
+            starts = [0, *accumulate(_row_groups(metadata))]
             stop = starts[-1] if partition.stop is None else partition.stop
-            groups = [
-                group for group, size in enumerate(sizes) if size and partition.start - size < starts[group] < stop
-            ]
+            groups = _groups_between(starts, partition.start, stop)
             if not groups:
                 return
-            coded = {spelling for name, spelling in found.items() if name in projection.coded}
             chosen = set(found.values())
             leaves = {leaf: path[0] for leaf, path in enumerate(reader.reader.column_paths) if path[0] in chosen}
-            first = metadata.row_group(groups[0])
-            values = sum(first.column(leaf).num_values for leaf in leaves)
-            texts = [
-                leaf
-                for leaf, name in leaves.items()
-                if name in coded and values >= _DICTIONARY_PAYS and _is_coded_text(metadata, groups, leaf)
-            ]
-            if texts:
+            coded = {spelling for name, spelling in found.items() if name in projection.coded}
+            cells = {spelling for name, spelling in found.items() if name in projection.cells}
+            if texts := _leaves_to_keep_coded(metadata, groups, leaves, coded):
                 reader = pq.ParquetFile(source, metadata=metadata, read_dictionary=texts, **options)
             # PyArrow cannot build one batch of lists from two row groups' dictionaries.
             apart = bool(texts) or any(_nests_a_dictionary(schema.field(name).type) for name in chosen)
-            rows = projection.rows_for(values / sizes[groups[0]])
-            position = starts[groups[0]]
-            for some in [[group] for group in groups] if apart else [groups]:
-                for batch in reader.reader.iter_batches(rows, some, list(leaves), use_threads=projection.threads):
-                    skip, position = partition.start - position, position + batch.num_rows
-                    if skip > 0 or position > stop:
-                        batch = batch[max(skip, 0) : batch.num_rows - max(position - stop, 0)]
-                    yield projection.select(batch, found)
-                    if position >= stop:
-                        return
-            raise OSError(f"it holds {position:,} of the {stop:,} rows that its footer lists")
+            batches = RowGroupReader(reader, leaves, cells - coded, projection).batches(groups, apart)
+            for batch in _trimmed(batches, position=starts[groups[0]], start=partition.start, stop=stop):
+                yield projection.select(batch, found)
+
+
+def _buffered(opened: pa.NativeFile, file: File, columns: int) -> tuple[pa.NativeFile, dict[str, Any]]:
+    """What to read from, and PyArrow's options. Unbuffered, a whole column chunk is read at once, however large."""
+    if file.size <= _READ_WHOLE:
+        return pa.BufferReader(opened.read_buffer()), _OPTIONS
+    all_buffers = _REMOTE_BUFFERS if file.place.root else _LOCAL_BUFFERS
+    return opened, _OPTIONS | {"buffer_size": max(_SMALLEST_BUFFER, all_buffers // max(columns, 1))}
+
+
+def _groups_between(starts: list[int], start: int, stop: int) -> list[int]:
+    """The row groups that hold any of these rows. `starts` has each group's first row, and the end."""
+    return [
+        group for group, (first, end) in enumerate(pairwise(starts)) if first < end and start < end and first < stop
+    ]
+
+
+def _trimmed(batches: Iterator[pa.RecordBatch], position: int, start: int, stop: int) -> Iterator[pa.RecordBatch]:
+    """The rows from `start` to `stop`, which may lie inside row groups. The batches begin at the row `position`."""
+    for batch in batches:
+        rows_before = max(start - position, 0)
+        position += batch.num_rows
+        rows_after = max(position - stop, 0)
+        yield batch[rows_before : batch.num_rows - rows_after] if rows_before or rows_after else batch
+        if position >= stop:
+            return
+    raise OSError(f"it holds {position:,} of the {stop:,} rows that its footer lists")
+
+
+def _leaves_to_keep_coded(
+    metadata: pq.FileMetaData, groups: list[int], leaves: dict[int, str], coded: set[str]
+) -> list[int]:
+    first = metadata.row_group(groups[0])
+    if sum(first.column(leaf).num_values for leaf in leaves) < _DICTIONARY_PAYS:
+        return []
+    return [leaf for leaf, name in leaves.items() if name in coded and _is_coded_text(metadata, groups, leaf)]
 
 
 def _nests_a_dictionary(kind: pa.DataType) -> bool:
