@@ -1,6 +1,9 @@
 """However the long rows lie, no batch holds many more entries than it should."""
 
+import json
+
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -8,6 +11,7 @@ import pytest
 
 import mlbatch
 from mlbatch.decode.rows import RowReader
+from mlbatch.sources.formats import jsonl
 from mlbatch.sources.formats.parquet import ParquetFormat
 from mlbatch.sources.listing import list_files
 from mlbatch.sources.projection import CHUNK_CELLS, CHUNK_ROWS, Projection
@@ -108,3 +112,33 @@ def test_ordinary_parquet_row_groups_keep_their_tall_batches(tmp_path):
     assert len(small[0]) == CHUNK_ROWS
     large = parquet_batches(tmp_path / "large.parquet", lists_of((1_000_000, 0), (1_000_000, 3), (1_000_000, 5)))
     assert {len(batch) for batch in large[1:-1]} == {CHUNK_ROWS}
+
+
+@pytest.mark.parametrize("null_lines", [100, 500])
+def test_json_objects_of_scores_never_become_a_column_for_each_label(tmp_path, monkeypatch, null_lines):
+    widths, original = [], pl.scan_ndjson
+
+    def scan_ndjson(*arguments, **options):
+        frame = original(*arguments, **options)
+        widths.append(len(frame.collect_schema()["y_score"].fields))
+        return frame
+
+    monkeypatch.setattr(pl, "scan_ndjson", scan_ndjson)
+    rows = [
+        {"y_true": [f"a{row}"], "y_score": {f"a{row}": 0.9, f"b{row}": 0.1}, "group": None if row < null_lines else "x"}
+        for row in range(2000)
+    ]
+    path = tmp_path / "rows.jsonl"
+    path.write_text("\n".join(map(json.dumps, rows)))
+    assert mlbatch.evaluate(path, by="group", metric="f1_micro").metrics == {"f1_micro": 1}
+    assert max(widths) <= 2 * jsonl._LINES_AT_ONCE
+    (file,) = list_files(str(path)).files
+    (batch,) = jsonl.JsonLinesFormat("utf-8").read(Partition(file), Projection(("y_score", "group")))
+    assert pa.types.is_map(batch.column("y_score").type)
+
+
+@pytest.mark.parametrize("column", ["y_true", "y_pred", "y_score"])
+def test_a_spark_vector_past_the_limit_on_labels_is_refused(tmp_path, column):
+    vectors = [{"type": 0, "size": 2**30, "indices": [1], "values": [1.0]}] * 2
+    pq.write_table(pa.table({"y_true": [[1], [2]], "y_pred": [[1], [2]]} | {column: vectors}), tmp_path / "a.parquet")
+    refused(4, "1,073,741,824 places, but the limit is 50,000,000 labels", tmp_path / "a.parquet")
