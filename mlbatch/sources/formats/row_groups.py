@@ -1,6 +1,7 @@
 """How many rows to ask PyArrow for at a time. It cuts batches by rows alone, and a footer counts only whole groups."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -72,12 +73,14 @@ class RowGroupReader:
         return stretches
 
     def _read_large(self, stretch: _Stretch) -> Iterator[pa.RecordBatch]:
-        """Starts with a few rows, and sizes each later batch by the one before it and by what is still unread."""
+        """Starts with a few rows, and sizes each later batch by those before it and by what is still unread."""
         group = self._metadata.row_group(stretch.groups[0])
         ragged_columns = {self._leaves[leaf] for leaf in self._ragged_leaves}
         rows_left = group.num_rows
         # The footer counts an empty list as one value, so this many entries are certain to come.
         entries_left = self._entries_in(group) - rows_left * len(self._ragged_leaves)
+        # Entries per row, in the last two batches. One alone misleads if it caught only the first few long rows.
+        recent_lengths: deque[float] = deque(maxlen=2)
         for batch in self._read(stretch.groups, min(stretch.batch_rows, _CAUTIOUS_ROWS)):
             yield batch
             entries = count_entries(
@@ -85,13 +88,14 @@ class RowGroupReader:
             )
             rows_left -= batch.num_rows
             entries_left -= entries
+            recent_lengths.append(entries / batch.num_rows)
             if rows_left > 0:
-                self._reader.set_batch_size(self._next_rows(entries / batch.num_rows, rows_left, entries_left))
+                self._reader.set_batch_size(self._next_rows(recent_lengths, rows_left, entries_left))
 
-    def _next_rows(self, entries_per_row: float, rows_left: int, entries_left: int) -> int:
-        rows = self._rows_for(max(entries_per_row, entries_left / rows_left))
+    def _next_rows(self, recent_lengths: Sequence[float], rows_left: int, entries_left: int) -> int:
+        rows = self._rows_for(max(*recent_lengths, entries_left / rows_left))
         # Where rows like the last ones leave far too many entries over, long rows lie ahead, and may start anywhere.
-        expected = entries_per_row * rows_left
+        expected = min(recent_lengths) * rows_left
         if entries_left - expected > max(expected, _LARGE_GROUP):
             return min(rows, _CAUTIOUS_ROWS)
         return rows
