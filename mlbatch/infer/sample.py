@@ -19,6 +19,8 @@ from mlbatch.where.conditions import Condition, passing
 _FILES, _ROWS = 4, 1024
 _FILTERED_ROWS = 16_384  # How far into a file to look for rows that pass --where.
 _BYTES = 1 << 17  # Of one column, past which long rows add nothing but time.
+_FEWEST_ROWS = 64  # Of one chunk, however long they are.
+_FILE_BYTES = 4 * _BYTES  # Long rows come in many short chunks, which must not each add their share.
 _MOST_FAULTS = 50
 T = TypeVar("T")
 
@@ -106,12 +108,20 @@ class Sampler:
                 yield chunk
 
     def _head(self, file: File, projection: Projection, rows: int) -> Iterator[Chunk]:
+        sampled_bytes = 0
         for chunk in read_chunks(self.table.format, Partition(file), projection):
-            size = max((column.nbytes for column in chunk.columns.values()), default=0)
-            most = min(rows, 64 + chunk.rows * _BYTES // (size + 1))
+            rows_that_fit = chunk.rows * _BYTES // (_largest_column(chunk) + 1)
+            most = min(rows, _FEWEST_ROWS + rows_that_fit)
             if self.conditions:
-                yield chunk.take(np.flatnonzero(passing(self.conditions, chunk, self.text_types))[:most])
+                sampled = chunk.take(np.flatnonzero(passing(self.conditions, chunk, self.text_types))[:most])
             else:
-                yield chunk.slice(0, min(chunk.rows, most))
-            if chunk.start + chunk.rows >= rows:
+                sampled = chunk.slice(0, min(chunk.rows, most))
+            yield sampled
+            sampled_bytes += _largest_column(sampled)
+            if chunk.start + chunk.rows >= rows or sampled_bytes > _FILE_BYTES:
                 return
+
+
+def _largest_column(chunk: Chunk) -> int:
+    """In bytes."""
+    return max((column.nbytes for column in chunk.columns.values()), default=0)

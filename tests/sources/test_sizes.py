@@ -11,9 +11,12 @@ import pytest
 
 import mlbatch
 from mlbatch.decode.rows import RowReader
+from mlbatch.infer.sample import Sampler
+from mlbatch.settings import Settings
 from mlbatch.sources.formats import jsonl
 from mlbatch.sources.formats.parquet import ParquetFormat
 from mlbatch.sources.listing import list_files
+from mlbatch.sources.opening import Opener
 from mlbatch.sources.projection import CHUNK_CELLS, CHUNK_ROWS, Projection
 from mlbatch.sources.table import Partition
 from tests.support import refused
@@ -93,6 +96,12 @@ def test_each_parquet_row_group_has_its_own_batch_size(tmp_path):
     batches = parquet_batches(tmp_path / "rows.parquet", *groups)
     assert max(len(batch.flatten()) for batch in batches) <= CHUNK_CELLS
     assert len(batches[-1]) == 50_000
+
+
+def test_a_sample_of_long_rows_is_small(tmp_path):
+    pq.write_table(pa.table({"y_true": lists_of((1100, LONG))}), tmp_path / "rows.parquet")
+    table = Opener(Settings()).open(tmp_path / "rows.parquet", is_truth=False)
+    assert sum(map(len, Sampler(table).sample(["y_true"]).arrays("y_true"))) < 100
 
 
 def test_long_text_cells_make_short_parquet_batches(tmp_path):
