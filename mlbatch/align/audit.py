@@ -3,9 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from mlbatch.decode.audit_keys import AuditKey
 from mlbatch.settings import Duplicates, Policy
 
-_EXAMPLES = 5
+MOST_EXAMPLES = 5
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,9 @@ class Policies:
     missing_truth: Policy
     duplicates: Duplicates
     nulls: Policy
+
+    def for_missing(self, key: AuditKey) -> Policy:
+        return {AuditKey.MISSING_PRED: self.missing_pred, AuditKey.MISSING_TRUTH: self.missing_truth}[key]
 
 
 @dataclass
@@ -25,7 +29,7 @@ class Audit:
         self.counts[kind] += count
         if examples:
             every = {*self.examples.get(kind, ()), *examples}
-            self.examples[kind] = sorted(every, key=lambda text: (len(text), text))[:_EXAMPLES]
+            self.examples[kind] = sorted(every, key=lambda text: (len(text), text))[:MOST_EXAMPLES]
 
     def absorb(self, other: "Audit") -> None:
         for kind, count in other.counts.items():

@@ -9,6 +9,7 @@ from mlbatch.align.audit import Audit, Policies
 from mlbatch.align.shards import RowSpill, read_shard
 from mlbatch.arrays import Array, dictionary_of, extent
 from mlbatch.batch import Batch, Column, Field, Lists, concat_columns, hashed, numbered, order_by_group, slice_field
+from mlbatch.decode.audit_keys import AuditKey
 from mlbatch.decode.ids import id_array, id_text
 from mlbatch.decode.names import Names
 from mlbatch.decode.side import Side
@@ -44,26 +45,28 @@ class Joiner:
 
         views = [_ById(batch, part, count) for batch, part in zip(batches, np.split(numbers, [batches[0].rows]))]
         repeats = [view.repeats for side, view in zip(self.sides, views) if not side.long]
-        note("duplicate_ids", np.logical_or.reduce(repeats) if repeats else np.zeros(0, bool))
+        note(AuditKey.DUPLICATE_IDS, np.logical_or.reduce(repeats) if repeats else np.zeros(0, bool))
         known = [view.present | view.removed for view in views]
-        self.audit.note("paired_ids", int(np.count_nonzero(known[0] & known[-1])), [])
+        self.audit.note(AuditKey.PAIRED_IDS, int(np.count_nonzero(known[0] & known[-1])), [])
         keep = views[0].present | views[-1].present
-        for side, view, other, kind in zip(self.sides, views, views[::-1], ("missing_pred", "missing_truth")):
+        for side, view, other, kind in zip(
+            self.sides, views, views[::-1], (AuditKey.MISSING_PRED, AuditKey.MISSING_TRUTH)
+        ):
             absent = other.present & ~view.present
             missing = absent if side.table in self.splits_ids else absent & ~view.removed
             if side.row_conditions:
                 note(f"split {side.table}", view.present & view.removed)
                 note(f"emptied {side.table}", absent & view.removed)
             note(kind, missing)
-            keep &= view.present | (missing if getattr(self.policies, kind) is Policy.EMPTY else False)
+            keep &= view.present | (missing if self.policies.for_missing(kind) is Policy.EMPTY else False)
             if Field.WEIGHT in view.batch.per_row:
-                note("unweighted_ids", missing & (getattr(self.policies, kind) is Policy.EMPTY))
+                note(AuditKey.UNWEIGHTED_IDS, missing & (self.policies.for_missing(kind) is Policy.EMPTY))
         kept = np.flatnonzero(keep)
         paired = Batch(len(kept), ids=tuple(key.take(a_row[kept]) for key in keys))
         for side, view in zip(self.sides, views):
             if side.long:
                 note(
-                    "conflicting_ids",
+                    AuditKey.CONFLICTING_IDS,
                     view.differ_in(*(part for name, part in view.batch.per_row.items() if name != Field.LIVE)),
                 )
             for reading in side.readings if view.has_repeats else ():

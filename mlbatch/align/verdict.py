@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mlbatch.align.audit import Audit, Policies
+from mlbatch.decode.audit_keys import AuditKey, conflicting_key, differing_key
 from mlbatch.decode.reading import Role
 from mlbatch.decode.side import Side
 from mlbatch.errors import DataError, counted, listed
@@ -18,8 +19,8 @@ def enforce(audit: Audit, policies: Policies, sides: Sequence[Side], unused_colu
             subject = f"{counted(counts[kind], noun)} {problem}".strip()
             lines.append(f"{subject}, such as {'; '.join(audit.examples[kind])}. {advice}")
 
-    if counts["missing_pred"] and counts["missing_truth"] and not counts["paired_ids"]:
-        ours, theirs = (listed(audit.examples[kind], 3) for kind in ("missing_truth", "missing_pred"))
+    if counts[AuditKey.MISSING_PRED] and counts[AuditKey.MISSING_TRUTH] and not counts[AuditKey.PAIRED_IDS]:
+        ours, theirs = (listed(audit.examples[kind], 3) for kind in (AuditKey.MISSING_TRUTH, AuditKey.MISSING_PRED))
         raise DataError(
             f"The tables have no id in common: the predictions have {ours}, and the labels {theirs}. "
             "Check --id, and that both spell their ids the same way."
@@ -28,25 +29,30 @@ def enforce(audit: Audit, policies: Policies, sides: Sequence[Side], unused_colu
         advice = (
             "If the model predicted nothing there, give --missing-pred empty; to leave them out, --missing-pred skip."
         )
-        stop("missing_pred", "id", "with no prediction", advice)
+        stop(AuditKey.MISSING_PRED, "id", "with no prediction", advice)
     if policies.missing_truth is Policy.ERROR:
         advice = "If nobody labelled them, give --missing-truth skip; if no label applies, --missing-truth empty."
-        stop("missing_truth", "id", "with no labels", advice)
+        stop(AuditKey.MISSING_TRUTH, "id", "with no labels", advice)
     if policies.duplicates is Duplicates.ERROR:
-        stop("duplicate_ids", "repeated id", "", " ".join(_advice_on_repeats(audit, sides, unused_columns)))
+        stop(AuditKey.DUPLICATE_IDS, "repeated id", "", " ".join(_advice_on_repeats(audit, sides, unused_columns)))
     if policies.nulls is not Policy.SKIP:
         keep = "To count each row as a sample, give --id none. " if sides[0].ids_are_scoped else ""
-        stop("null_ids", "row", "with a null id", f"{keep}To leave such rows out, give --nulls skip.")
-    stop("unweighted_ids", "id", "missing from the table with the weights", "Leave them out with --missing-* skip.")
+        stop(AuditKey.NULL_IDS, "row", "with a null id", f"{keep}To leave such rows out, give --nulls skip.")
     stop(
-        "conflicting_ids",
+        AuditKey.UNWEIGHTED_IDS,
+        "id",
+        "missing from the table with the weights",
+        "Leave them out with --missing-* skip.",
+    )
+    stop(
+        AuditKey.CONFLICTING_IDS,
         "id",
         "whose rows differ in a column of --by, --weight or --ci-unit",
         "If that column tells samples apart, add it to --id. Else give each id one value.",
     )
     for role in Role:
         stop(
-            f"conflicting {role}",
+            conflicting_key(role),
             "id",
             f"whose rows differ in the column for {str(role)!r}, which is not read as long",
             f"If it too has one label on each row, give {role.layout_flag} long. Else give each id one value.",
@@ -56,7 +62,7 @@ def enforce(audit: Audit, policies: Policies, sides: Sequence[Side], unused_colu
 
 
 def _advice_on_repeats(audit: Audit, sides: Sequence[Side], unused_columns: Sequence[list[str]]) -> list[str]:
-    differing = [(side, each) for side in sides for each in side.readings if audit.counts[f"differing {each.role}"]]
+    differing = [(side, each) for side in sides for each in side.readings if audit.counts[differing_key(each.role)]]
     is_default = sides[0].ids_are_scoped
     no_id = ["If each row is a sample of its own, give --id none."] if is_default else []
     if not differing:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from mlbatch.arrays import Array, filled_cells, null_mask, plain, text_array, to_polars
 from mlbatch.batch import Batch, Column, Field, Lists, hashed, slice_field
+from mlbatch.decode.audit_keys import AuditKey
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.decoders import Decoded, decode, with_empty_rows
 from mlbatch.decode.faults import BadCell, first_true
@@ -189,7 +190,7 @@ class RowReader:
         counted = no_id if live is None else no_id & live
         if counted.any():
             example = f"{chunk.partition.file.name} row {chunk.place_of(first_true(counted))}"
-            self.note("null_ids", int(counted.sum()), [example])
+            self.note(AuditKey.NULL_IDS, int(counted.sum()), [example])
         return ~no_id if live is None else live & ~no_id
 
     def _decode_live(self, chunk: Chunk) -> tuple[Batch, Array | None]:
@@ -204,13 +205,13 @@ class RowReader:
             if decoded.nulls is not None and decoded.nulls.any():
                 null_masks.append(decoded.nulls)
                 if reading.role is Role.TRUTH and not reading.long:
-                    self.note("null_truth", int(decoded.nulls.sum()), [])
+                    self.note(AuditKey.NULL_TRUTH, int(decoded.nulls.sum()), [])
         if self.side.ranked and Role.PRED in lists:
             pred = lists[Role.PRED]
             lists[Role.SCORE] = Lists(pred.offsets, pred.codes, -pred.places().astype(np.float32))
         nulls = np.logical_or.reduce(null_masks) if null_masks else None
         if nulls is not None:
-            self.note("null_rows", int(nulls.sum()), [])
+            self.note(AuditKey.NULL_ROWS, int(nulls.sum()), [])
         return Batch(chunk.rows, lists, self._per_row(chunk)), nulls
 
     def _decode_entries(self, reading: Reading, chunk: Chunk) -> Decoded:
@@ -238,7 +239,7 @@ class RowReader:
         if scores.min() >= 0 and scores.max() <= 1:
             return
         if self.side.scale is Scale.LOGITS:
-            self.note("scores_outside_unit", 1, [])
+            self.note(AuditKey.SCORES_OUTSIDE_UNIT, 1, [])
             return
         entry = first_true((scores < 0) | (scores > 1))
         row = lists.row_of(entry)
