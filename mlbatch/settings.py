@@ -18,7 +18,6 @@ NOT_FOR_TUNING = (
     *("metric", "by", "per_label", "confusions", "ci", "ci_level", "ci_unit", "gate", "baseline", "output"),
     "name",
 )
-_LAYOUTS = ("set", "multihot", "long")
 MOST_LABELS = 50_000_000
 _LEAST_MEMORY = 512 * 10**6
 
@@ -52,6 +51,14 @@ class Quote(StrEnum):
     DOUBLE = "double"
     BACKSLASH = "backslash"
     NONE = "none"  # No cell is quoted.
+
+
+class LayoutOption(StrEnum):
+    """What --truth-layout and --pred-layout can say about a column."""
+
+    SET = "set"
+    MULTIHOT = "multihot"
+    LONG = "long"  # One label on each row, and the rows of an id are gathered.
 
 
 class Check(StrEnum):
@@ -170,8 +177,8 @@ class Settings:
     score: tuple[str, ...] = option(texts, "COL", "Scores; 'none' to use none.", ())
     score_labels: str | None = option(text, "COL", "The labels that the scores belong to.")
     ranked: bool = flag("The order of the predicted lists is a ranking.")
-    truth_layout: str | None = one_of(_LAYOUTS, "Where the data leaves it open.")
-    pred_layout: str | None = one_of(_LAYOUTS, "Where the data leaves it open.")
+    truth_layout: LayoutOption | None = member_of(LayoutOption, "Where the data leaves it open.")
+    pred_layout: LayoutOption | None = member_of(LayoutOption, "Where the data leaves it open.")
     separator: str | None = option(text, "S", "Between labels in a text cell; 'none' for one label.")
     relevance: str | None = option(text, "COL", "In a long truth table, only rows above 0 are true.")
     weight: str | None = option(text, "COL", "Row weights.")

@@ -13,7 +13,7 @@ from mlbatch.infer.draft import Draft
 from mlbatch.infer.sample import Sampler
 from mlbatch.infer.scores import holds_scores
 from mlbatch.infer.styles import holds_one_number
-from mlbatch.settings import Settings, flag_name
+from mlbatch.settings import LayoutOption, Settings, flag_name
 from mlbatch.sources.projection import spelt_as
 from mlbatch.where.conditions import TABLE_NAMES, Condition
 
@@ -28,7 +28,7 @@ def assign_ids(drafts: list[Draft], settings: Settings) -> None:
         ids = () if by_position else _default_key(drafts, settings)
     elif settings.id == NONE:
         ids = ()
-    elif "long" in (settings.truth_layout, settings.pred_layout) or settings.relevance:
+    elif LayoutOption.LONG in (settings.truth_layout, settings.pred_layout) or settings.relevance:
         ids = ("id",)
     else:
         named = spelt_as("id", drafts[0].table.stored_columns)

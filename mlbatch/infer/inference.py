@@ -19,7 +19,7 @@ from mlbatch.infer.sets import read_long, read_sets
 from mlbatch.infer.styles import Given, holds_one_label
 from mlbatch.infer.suspicions import watches_for
 from mlbatch.infer.wide import read_wide
-from mlbatch.settings import Settings
+from mlbatch.settings import LayoutOption, Settings
 from mlbatch.sources.projection import Lookout
 from mlbatch.sources.table import Table
 from mlbatch.where.conditions import Condition
@@ -93,7 +93,9 @@ def _read(role: Role, draft: Draft, has_partner: bool) -> Reading:
     if role is Role.SCORE:
         reading = read_scores(column, partner, sample, given)
     elif (
-        given.layout == "long" or partner or (given.layout is None and is_singular and holds_one_label(sample, column))
+        given.layout is LayoutOption.LONG
+        or partner
+        or (given.layout is None and is_singular and holds_one_label(sample, column))
     ):
         reading = read_long(role, column, partner, sample, given)
     else:

@@ -22,6 +22,7 @@ from mlbatch.infer.styles import (
     score_type,
     with_label_kind,
 )
+from mlbatch.settings import LayoutOption
 
 
 def holds_scores(sampler: Sampler, column: str) -> bool:
@@ -49,7 +50,7 @@ def number_style(sample: Sample, column: str, separator: str | None) -> Cells | 
 
 def read_scores(column: str, partner: str | None, sample: Sample, given: Given) -> Reading:
     is_single = holds_one_number(sample, column)
-    long = partner is not None and is_single and given.layout != "set"
+    long = partner is not None and is_single and given.layout is not LayoutOption.SET
     cells = Cells() if is_single and sample.is_text(column) else number_style(sample, column, given.separator)
     reading = Reading(role=Role.SCORE, layout=Layout.SPARSE, columns=(column,), cells=cells, partner=partner, long=long)
     if partner:

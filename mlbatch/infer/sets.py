@@ -16,6 +16,7 @@ from mlbatch.decode.numbers import as_numbers, parsed_loosely
 from mlbatch.decode.reading import Layout, Reading, Role
 from mlbatch.infer.sample import Sample
 from mlbatch.infer.styles import Given, cell_style, item_texts, one_label_style, sampled_entries, with_label_kind
+from mlbatch.settings import LayoutOption
 from mlbatch.sources.table import Chunk
 
 _SHORTEST_VECTOR = 3  # A set cannot hold three entries that are all 0 or 1.
@@ -54,11 +55,11 @@ def read_sets(role: Role, column: str, sample: Sample, given: Given) -> Reading:
     as_sets = with_label_kind(reading, parts, given)
     if any(part.paired is not None for part in parts):
         return replace(as_sets, lists_negatives=True)
-    if given.layout == "set":
+    if given.layout is LayoutOption.SET:
         return as_sets
     lengths = row_lengths(parts)
     as_vectors = replace(reading, layout=Layout.MULTIHOT, width=usual_length(lengths))
-    if given.layout == "multihot" or _are_vectors(as_sets, parts, lengths, sample):
+    if given.layout is LayoutOption.MULTIHOT or _are_vectors(as_sets, parts, lengths, sample):
         return as_vectors
     if 2 * np.count_nonzero(lengths == as_vectors.width) > len(lengths) and _mostly_repeat(parts, given):
         return replace(as_sets, vector_fault=_first_fault(as_vectors, sample))

@@ -17,6 +17,7 @@ from mlbatch.decode.numbers import parsed_loosely
 from mlbatch.decode.reading import LabelKind, Reading
 from mlbatch.errors import DataError, listed
 from mlbatch.infer.sample import Sample
+from mlbatch.settings import LayoutOption
 
 _NAMED_SEPARATORS = {"none": None, "\\t": "\t", "\\n": "\n"}
 
@@ -25,7 +26,7 @@ _NAMED_SEPARATORS = {"none": None, "\\t": "\t", "\\n": "\n"}
 class Given:
     """What the options or the format say about a column."""
 
-    layout: str | None = None
+    layout: LayoutOption | None = None
     separator: str | None = None
     ignored: tuple[str, ...] = ()
     vocabulary: Vocabulary | None = None

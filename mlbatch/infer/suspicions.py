@@ -16,6 +16,7 @@ from mlbatch.infer.draft import Draft
 from mlbatch.infer.sample import Sample
 from mlbatch.infer.scores import number_style
 from mlbatch.infer.styles import cell_style
+from mlbatch.settings import LayoutOption
 from mlbatch.sources.projection import underscored
 
 _PLACES = re.compile(r"rank|pos|position|order|index|idx|row")  # These start at 0 without meaning "no".
@@ -66,7 +67,7 @@ def _parallel_lists(draft: Draft, readings: dict[Role, Reading]) -> list[Watch]:
     if scores is None and pred is not None and lists_labels and not draft.settings.score and not draft.settings.ranked:
         return _unused_scores(draft, pred, lists)
     if scores is not None and scores.layout is Layout.DENSE and (scores.width or 0) > 1:
-        if draft.option("pred_layout") == "multihot":
+        if draft.option("pred_layout") is LayoutOption.MULTIHOT:
             return []
         return _unused_labels(draft, scores, lists, pred if lists_labels else None)
     return []

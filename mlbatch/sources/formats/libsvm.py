@@ -12,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.errors import DataError
+from mlbatch.settings import LayoutOption
 from mlbatch.sources.boundary import Trust
 from mlbatch.sources.formats.matrices import role_of
 from mlbatch.sources.formats.streams import BLOCK, as_batch, numbered_lines, refuse_lines
@@ -44,7 +45,13 @@ class LibsvmFormat(Format):
     def describe(self, file: File) -> Description:
         header, scored = self._inspect(file)
         role = role_of(self.is_truth, scored)
-        implied = {role: (role,), "by_position": True, "separator": ",", "truth_layout": "set", "pred_layout": "set"}
+        implied = {
+            role: (role,),
+            "by_position": True,
+            "separator": ",",
+            "truth_layout": LayoutOption.SET,
+            "pred_layout": LayoutOption.SET,
+        }
         kind = pa.list_(pa.struct({"label": pa.string(), "score": pa.string()})) if scored else pa.string()
         return Description(pa.schema({role: kind}), implied | ({"num_labels": header[-1]} if header else {}))
 

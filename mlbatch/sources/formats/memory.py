@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mlbatch.arrays import Array, to_arrow
 from mlbatch.errors import DataError, NoRowsError, UsageError
-from mlbatch.settings import Settings
+from mlbatch.settings import LayoutOption, Settings
 from mlbatch.sources.formats.arrow import sliced
 from mlbatch.sources.formats.matrices import check_matrix, describe_matrix, matrix_column, role_of
 from mlbatch.sources.formats.parquet import describe_schema
@@ -153,7 +153,7 @@ def _from_rows(rows: Any, is_truth: bool, wants_scores: bool) -> tuple[pa.Table,
     role = role_of(is_truth, is_scores)
     implied: dict[str, Any] = {role: (role,), "by_position": True}
     if isinstance(first, set | frozenset):
-        implied[f"{role}_layout"] = "set"
+        implied[f"{role}_layout"] = LayoutOption.SET
     table = pa.table({role: column})
     return table, Description(table.schema, implied)
 
@@ -170,5 +170,5 @@ def _from_sparse(source: Any, name: str, is_truth: bool, wants_scores: bool) -> 
     if role == "score" or not matrix.data.all() or not binary:
         entries = pa.StructArray.from_arrays([entries, to_arrow(matrix.data)], ["label", "score"])
     table = pa.table({role: pa.LargeListArray.from_arrays(to_arrow(matrix.indptr.astype(np.int64)), entries)})
-    implied = {role: (role,), "by_position": True, f"{role}_layout": "set", "num_labels": matrix.shape[1]}
+    implied = {role: (role,), "by_position": True, f"{role}_layout": LayoutOption.SET, "num_labels": matrix.shape[1]}
     return table, Description(table.schema, implied)
