@@ -1,6 +1,7 @@
 """Slice values as text, which is the same whatever type a file gave them."""
 
 from collections.abc import Iterable
+from enum import StrEnum, auto
 
 import numpy as np
 import polars as pl
@@ -16,17 +17,27 @@ from mlbatch.sources.text_types import TextType
 NULL = "\x00"
 JOINER = "\x1f"  # Between the values of a cross.
 _RESPELT = (TextType.NUMBER, TextType.BOOLEAN, TextType.TIMESTAMP)
-_TEXT_KINDS = {TextType.NUMBER: "number", TextType.BOOLEAN: "boolean"}
 
 
-def slice_kind(types: Iterable[pa.DataType], text_type: TextType | None) -> str:
-    """How the values are given back: as whole numbers if they all are, as numbers, as booleans or as text."""
+class SliceKind(StrEnum):
+    """The type in which a column's slices are given back. Runs are saved with these values."""
+
+    WHOLE = auto()  # Integers if every value is one, and else text.
+    NUMBER = auto()  # Integers if every value is one, and else floats.
+    BOOLEAN = auto()
+    TEXT = auto()
+
+
+_TEXT_KINDS = {TextType.NUMBER: SliceKind.NUMBER, TextType.BOOLEAN: SliceKind.BOOLEAN}
+
+
+def slice_kind(types: Iterable[pa.DataType], text_type: TextType | None) -> SliceKind:
     if text_type is not None:
-        return _TEXT_KINDS.get(text_type, "whole")
+        return _TEXT_KINDS.get(text_type, SliceKind.WHOLE)
     kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in types if not pa.types.is_null(kind)]
     if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in kinds):
-        return "whole" if pa.uint64() in kinds else "number"
-    return "boolean" if all(map(pa.types.is_boolean, kinds)) else "text"
+        return SliceKind.WHOLE if pa.uint64() in kinds else SliceKind.NUMBER
+    return SliceKind.BOOLEAN if all(map(pa.types.is_boolean, kinds)) else SliceKind.TEXT
 
 
 def decode_slice(array: pa.Array, text_type: TextType | None, names: Names) -> Array:
@@ -70,11 +81,13 @@ def null_code(names: Names) -> np.int32:
 
 
 def slice_values(texts: pl.Series, kind: str) -> pl.Series:
-    """Back to the column's own type, where all the values allow it."""
+    """Back to the column's own type, where all the values allow it. `kind` is a `SliceKind`, or its saved value."""
     values = texts.replace(NULL, None)
     present = values.drop_nulls()
-    if kind in ("whole", "number") and are_whole(present):
+    if kind in (SliceKind.WHOLE, SliceKind.NUMBER) and are_whole(present):
         return values.cast(pl.Int64)
-    if kind == "number" and present.cast(pl.Float64, strict=False).is_finite().fill_null(False).all():
+    if kind == SliceKind.NUMBER and present.cast(pl.Float64, strict=False).is_finite().fill_null(False).all():
         return values.cast(pl.Float64)
-    return values == "true" if kind == "boolean" and present.is_in(["true", "false"]).all() else values
+    if kind == SliceKind.BOOLEAN and present.is_in(["true", "false"]).all():
+        return values == "true"
+    return values
