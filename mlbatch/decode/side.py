@@ -12,6 +12,8 @@ from mlbatch.sources.table import Format
 from mlbatch.sources.text_types import TextType
 from mlbatch.where.conditions import Condition
 
+PREDICTIONS_TABLE = 0  # The labels' table, if they have one of their own, comes after it.
+
 
 class Scale(StrEnum):
     """What a threshold takes the scores for."""
@@ -23,7 +25,7 @@ class Scale(StrEnum):
 
 @dataclass(frozen=True)
 class Side:
-    table: int  # 0 for the predictions, and 1 for the labels if they have a table of their own.
+    table: int  # Its place among the run's tables.
     format: Format
     readings: tuple[Reading, ...]
     keys: tuple[str, ...]  # Columns that come from the path.

@@ -8,7 +8,7 @@ import pyarrow as pa
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.ids import IdKind, id_kind
 from mlbatch.decode.reading import Layout, Reading, Role
-from mlbatch.decode.side import Side
+from mlbatch.decode.side import PREDICTIONS_TABLE, Side
 from mlbatch.decode.slices import slice_kind
 from mlbatch.errors import UsageError
 from mlbatch.infer import assignment, columns
@@ -145,8 +145,12 @@ def _lookout(draft: Draft, side: Side) -> Lookout:
     if table.description.implied:  # The format has columns of its own.
         return Lookout()
     patterns = [selection.pattern for selection in draft.selections.values() if selection.pattern]
-    roles = {Role.TRUTH} & draft.selections.keys() | ({Role.PRED, Role.SCORE} if side.table == 0 else set())
-    patterns += [name for role in sorted(roles) if not getattr(settings, role) for name in columns.USUAL[role]]
+    if side.table == PREDICTIONS_TABLE and not settings.pred:
+        patterns += columns.USUAL[Role.PRED]
+    if side.table == PREDICTIONS_TABLE and not settings.score:
+        patterns += columns.USUAL[Role.SCORE]
+    if Role.TRUTH in draft.selections and not settings.truth:
+        patterns += columns.USUAL[Role.TRUTH]
     patterns += [name.strip() for cross in settings.by for name in cross.split(",")]
     patterns += filter(None, (settings.weight, settings.ci_unit))
     if not settings.id and not settings.by_position:

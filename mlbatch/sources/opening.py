@@ -19,6 +19,7 @@ from mlbatch.sources.formats.jsonl import JsonLinesFormat
 from mlbatch.sources.formats.libsvm import LibsvmFormat
 from mlbatch.sources.formats.matrices import NpyFormat
 from mlbatch.sources.formats.memory import table_in_memory
+from mlbatch.sources.formats.names import FormatName
 from mlbatch.sources.formats.parquet import ParquetFormat
 from mlbatch.sources.formats.trec import TrecFormat
 from mlbatch.sources.listing import hive_keys, list_files
@@ -63,7 +64,7 @@ class Opener:
     def _list(self, path: str, is_truth: bool) -> tuple[Format, list[File], list[File], dict[str, TextType]]:
         """The format, its files, the other files, and the types that a log gives the folder keys."""
         given = (self.settings.truth_format if is_truth else None) or self.settings.input_format
-        if given == "delta":
+        if given == FormatName.DELTA:
             delta = open_delta(path)
             return delta.format, delta.files, [], delta.key_types
         listing = list_files(path)
@@ -71,24 +72,25 @@ class Opener:
         refuse_copies(listing.base.path, choice.files)
         return self._format(choice.format, is_truth, is_given=given is not None), choice.files, choice.skipped, {}
 
-    def _format(self, name: str, is_truth: bool, is_given: bool) -> Format:
+    def _format(self, name: FormatName, is_truth: bool, is_given: bool) -> Format:
         settings = self.settings
-        if name in ("csv", "tsv"):
+        if name in (FormatName.CSV, FormatName.TSV):
             finder = HeaderFinder(
-                delimiter="," if name == "csv" else "\t",
+                delimiter="," if name is FormatName.CSV else "\t",
                 given_names=settings.truth_columns if is_truth else settings.pred_columns,
                 usual_names=self.usual_names,
                 quote=settings.quote,
             )
             return DelimitedFormat(finder, settings.encoding)
         formats = {
-            "arrow": ArrowFormat(),
-            "jsonl": JsonLinesFormat(settings.encoding, is_certain=is_given),
-            "npy": NpyFormat(is_truth, wants_scores=bool(settings.score) or settings.sets_threshold),
-            "libsvm": LibsvmFormat(is_truth, settings.encoding),
-            "trec": TrecFormat(is_truth, settings.encoding),
+            FormatName.PARQUET: ParquetFormat(),
+            FormatName.ARROW: ArrowFormat(),
+            FormatName.JSONL: JsonLinesFormat(settings.encoding, is_certain=is_given),
+            FormatName.NPY: NpyFormat(is_truth, wants_scores=bool(settings.score) or settings.sets_threshold),
+            FormatName.LIBSVM: LibsvmFormat(is_truth, settings.encoding),
+            FormatName.TREC: TrecFormat(is_truth, settings.encoding),
         }
-        return formats.get(name, ParquetFormat())
+        return formats[name]
 
 
 def _describe(format: Format, files: list[File], name: str) -> Description:

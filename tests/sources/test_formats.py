@@ -13,7 +13,9 @@ import pytest
 from scipy import sparse
 
 import mlbatch
+from mlbatch.settings import INPUT_FORMATS
 from mlbatch.sources.formats import streams
+from mlbatch.sources.formats.names import FormatName
 from tests.support import named, only, refused, synthetic
 
 DATA = synthetic(50, labels=4, levels=16)
@@ -321,3 +323,7 @@ def test_each_table_may_have_a_format_of_its_own(tmp_path):
     (tmp_path / "t.txt").write_text("0 1:1\n0,1 1:1\n")
     result = mlbatch.evaluate(tmp_path / "p.txt", tmp_path / "t.txt", input_format="csv", truth_format="libsvm")
     assert (result.rows, result.metrics["recall_micro"]) == (2, 2 / 3)
+
+
+def test_every_format_that_an_option_takes_has_a_name():
+    assert tuple(FormatName) == INPUT_FORMATS

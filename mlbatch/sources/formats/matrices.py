@@ -14,9 +14,13 @@ from mlbatch.sources.formats.streams import is_gzipped, open_bytes
 from mlbatch.sources.projection import CHUNK_CELLS, Projection
 from mlbatch.sources.table import Description, File, Format, Partition
 
+# The one column of a matrix is named for the option that would select it.
+TRUTH_COLUMN, PRED_COLUMN, SCORE_COLUMN = "truth", "pred", "score"
+NUMBER_KINDS = "biuf"  # NumPy's letters for booleans, signed and unsigned integers, and floats.
+
 
 def check_matrix(shape: tuple[int, ...], kind: np.dtype, name: str) -> None:
-    if kind.kind not in "biuf" or kind.itemsize > 8:
+    if kind.kind not in NUMBER_KINDS or kind.itemsize > 8:
         raise DataError(f"{name} holds {kind} values, not plain numbers. Python objects are never unpickled.")
     if len(shape) != 2 or shape[0] < 0 or not 0 < shape[1] < 2**31:
         raise DataError(f"{name} has the shape {shape}; expected rows by labels. One label is reshape(-1, 1).")
@@ -30,8 +34,8 @@ def describe_matrix(kind: np.dtype, width: int, is_truth: bool, wants_scores: bo
 
 def role_of(is_truth: bool, is_scores: bool) -> str:
     if is_truth:
-        return "truth"
-    return "score" if is_scores else "pred"
+        return TRUTH_COLUMN
+    return SCORE_COLUMN if is_scores else PRED_COLUMN
 
 
 def matrix_column(matrix: Array) -> pa.Array:

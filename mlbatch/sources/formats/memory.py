@@ -13,7 +13,14 @@ from mlbatch.arrays import Array, to_arrow
 from mlbatch.errors import DataError, NoRowsError, UsageError
 from mlbatch.settings import LayoutOption, Settings
 from mlbatch.sources.formats.arrow import sliced
-from mlbatch.sources.formats.matrices import check_matrix, describe_matrix, matrix_column, role_of
+from mlbatch.sources.formats.matrices import (
+    NUMBER_KINDS,
+    SCORE_COLUMN,
+    check_matrix,
+    describe_matrix,
+    matrix_column,
+    role_of,
+)
 from mlbatch.sources.formats.parquet import describe_schema
 from mlbatch.sources.projection import Projection
 from mlbatch.sources.table import Description, File, Format, Partition, Table
@@ -54,7 +61,9 @@ def table_in_memory(source: Any, is_truth: bool, settings: Settings) -> Table:
         first = _from_pandas(parts[0].compute(scheduler=_scheduler_for(parts[0])))
         return Table(name, MemoryFormat(), Description(first.schema), tuple(files))
     try:
-        table, description = _convert(source, name, is_truth, bool(settings.score) or settings.sets_threshold)
+        table, description = _convert(
+            source, name, is_truth, wants_scores=bool(settings.score) or settings.sets_threshold
+        )
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise DataError(f"Cannot read {name}: {error}. Each row must hold labels of one type.") from None
     if not table.num_rows:
@@ -86,7 +95,7 @@ def _convert(source: Any, name: str, is_truth: bool, wants_scores: bool) -> tupl
         return _from_sparse(source, name, is_truth, wants_scores)
     if _is_one_matrix_for_each_label(source):
         source = _positive_classes(source, name)
-    if getattr(source, "ndim", 1) != 1 or getattr(getattr(source, "dtype", None), "kind", "O") in "biuf":
+    if _is_meant_as_matrix(source):
         if np.any(getattr(source, "mask", False)):
             raise DataError(f"{name} has masked cells. Fill them in, or leave their rows out.")
         matrix = _as_numpy(source)
@@ -99,6 +108,12 @@ def _convert(source: Any, name: str, is_truth: bool, wants_scores: bool) -> tupl
             f"Cannot read {name} from a {type(source).__name__}. Pass a path, a frame, a matrix or a list."
         )
     return _from_rows(source, is_truth, wants_scores)
+
+
+def _is_meant_as_matrix(source: Any) -> bool:
+    """A flat array of numbers counts too, so that it is refused for its shape."""
+    dtype = getattr(source, "dtype", None)
+    return getattr(source, "ndim", 1) != 1 or getattr(dtype, "kind", "O") in NUMBER_KINDS
 
 
 def _as_numpy(tensor: Any) -> Array:
@@ -167,7 +182,7 @@ def _from_sparse(source: Any, name: str, is_truth: bool, wants_scores: bool) -> 
         matrix.sum_duplicates()
     role = role_of(is_truth, wants_scores or not binary)
     entries = to_arrow(matrix.indices)
-    if role == "score" or not matrix.data.all() or not binary:
+    if role == SCORE_COLUMN or not matrix.data.all() or not binary:
         entries = pa.StructArray.from_arrays([entries, to_arrow(matrix.data)], ["label", "score"])
     table = pa.table({role: pa.LargeListArray.from_arrays(to_arrow(matrix.indptr.astype(np.int64)), entries)})
     implied = {role: (role,), "by_position": True, f"{role}_layout": LayoutOption.SET, "num_labels": matrix.shape[1]}
