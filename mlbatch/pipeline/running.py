@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from mlbatch.align.verdict import enforce
 from mlbatch.analysis.checks import run_checks
-from mlbatch.analysis.checks.evidence import Evidence
+from mlbatch.analysis.checks.evidence import CheckInput
 from mlbatch.analysis.run import Run
 from mlbatch.decode.revisions import Revision
 from mlbatch.engine.graph import Engine, Progress
@@ -90,7 +90,7 @@ def _check(job: Job, settings: Settings, counts: Counts) -> list[Check]:
     enforce(counts.audit, plan.policies, plan.sides, unused)
     if not counts.statistics["overlaps"]["rows"].sum():
         raise NoRowsError("No rows are left to evaluate. Check the input, --where, and the options that skip rows.")
-    evidence = Evidence(
+    evidence = CheckInput(
         sides=plan.sides,
         unused_columns=unused,
         codebook=plan.codebook,

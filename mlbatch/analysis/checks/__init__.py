@@ -5,7 +5,7 @@ They see every row, cost next to nothing, and do not depend on the split.
 
 from collections.abc import Callable, Collection, Iterable
 
-from mlbatch.analysis.checks.evidence import Evidence
+from mlbatch.analysis.checks.evidence import CheckInput
 from mlbatch.analysis.checks.spelling import disjoint_sides, lookalike_labels
 from mlbatch.analysis.checks.syntax import uncut_labels
 from mlbatch.analysis.checks.vectors import vectors_read_as_sets
@@ -14,7 +14,7 @@ from mlbatch.errors import DataError
 from mlbatch.settings import Check
 
 # Each gives its problems, with the way out. One cause may trip several, so the more particular come first.
-_CHECKS: dict[Check, Callable[[Evidence], Iterable[str]]] = {
+_CHECKS: dict[Check, Callable[[CheckInput], Iterable[str]]] = {
     Check.VECTOR: vectors_read_as_sets,
     Check.SYNTAX: uncut_labels,
     Check.UNUSED: unused_columns,
@@ -24,9 +24,9 @@ _CHECKS: dict[Check, Callable[[Evidence], Iterable[str]]] = {
 }
 
 
-def run_checks(evidence: Evidence, accepted: Collection[Check]) -> list[Check]:
+def run_checks(data: CheckInput, accepted: Collection[Check]) -> list[Check]:
     """Stops the run unless each check that fires is accepted. Returns those."""
-    problems = {check: found for check, find in _CHECKS.items() if (found := list(dict.fromkeys(find(evidence))))}
+    problems = {check: found for check, find in _CHECKS.items() if (found := list(dict.fromkeys(find(data))))}
     lines = [
         f"{' '.join(found)} If the data is right as read, give --accept {check}."
         for check, found in problems.items()

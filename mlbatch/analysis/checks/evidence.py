@@ -15,7 +15,9 @@ from mlbatch.stats.statistics import Statistics
 
 
 @dataclass(frozen=True)
-class Evidence:
+class CheckInput:
+    """How the tables were read, and what was counted in all their rows."""
+
     sides: Sequence[Side]
     unused_columns: Sequence[list[str]]  # For each table.
     codebook: Codebook

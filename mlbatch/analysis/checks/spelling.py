@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from mlbatch.analysis.checks.evidence import Evidence
+from mlbatch.analysis.checks.evidence import CheckInput
 from mlbatch.analysis.labels import folded, lookalikes
 from mlbatch.decode.reading import Role
 from mlbatch.errors import listed
@@ -15,10 +15,10 @@ _FEW_ROWS = 64  # A batch in a training loop may well miss every label of a larg
 _MARKED_PREFIX = re.compile(r"__|[:/#=]")
 
 
-def disjoint_sides(evidence: Evidence) -> Iterator[str]:
-    if evidence.codebook.vocabulary is not None:
+def disjoint_sides(data: CheckInput) -> Iterator[str]:
+    if data.codebook.vocabulary is not None:
         return
-    true, predicted = evidence.true_labels, evidence.model_labels
+    true, predicted = data.true_labels, data.model_labels
     if true.is_empty() or predicted.is_empty() or true.is_in(predicted.implode()).any():
         return
     true, predicted = true.cast(pl.String).sort(), predicted.cast(pl.String).sort()
@@ -27,9 +27,7 @@ def disjoint_sides(evidence: Evidence) -> Iterator[str]:
         advice = "If the numbers are ids, give the names in order with --vocabulary; if they are scores, use --score"
     elif _are_numbered(true, predicted) or _are_numbered(predicted, true):
         advice = "Write the names in place of the numbered labels"
-    elif not (
-        _differ_only_in_spelling(true, predicted) or _wrap(true, predicted) or _are_many(evidence, true, predicted)
-    ):
+    elif not (_differ_only_in_spelling(true, predicted) or _wrap(true, predicted) or _are_many(data, true, predicted)):
         return
     yield f"The truth has {listed(true, 3)}, and the predictions {listed(predicted, 3)}: they share no label. {advice}."
 
@@ -92,19 +90,19 @@ def _loosely(labels: pl.Series) -> pl.Series:
     return pl.select(text.str.replace(r"^\+?0*(\d+)(?:\.0)?$", "$1").str.replace_all(r"[\s_-]+", " ")).to_series()
 
 
-def _are_many(evidence: Evidence, true: pl.Series, predicted: pl.Series) -> bool:
-    uses = sum(size * rows for size, rows in evidence.sizes(Role.TRUTH).items())
-    has_enough_rows = evidence.rows > _FEW_ROWS or uses >= 2 * len(true)
+def _are_many(data: CheckInput, true: pl.Series, predicted: pl.Series) -> bool:
+    uses = sum(size * rows for size, rows in data.sizes(Role.TRUTH).items())
+    has_enough_rows = data.rows > _FEW_ROWS or uses >= 2 * len(true)
     return min(len(true), len(predicted)) >= _MANY_LABELS and has_enough_rows
 
 
-def lookalike_labels(evidence: Evidence) -> Iterator[str]:
-    if not evidence.has_free_names:
+def lookalike_labels(data: CheckInput) -> Iterator[str]:
+    if not data.has_free_names:
         return
-    true, predicted = evidence.true_labels, evidence.model_labels
+    true, predicted = data.true_labels, data.model_labels
     only_true = true.filter(~true.is_in(predicted.implode()))
     only_predicted = predicted.filter(~predicted.is_in(true.implode()))
-    if len(only_true) == len(true) and any(disjoint_sides(evidence)):
+    if len(only_true) == len(true) and any(disjoint_sides(data)):
         return  # One cause needs one --accept.
     one_sided = pl.concat([only_true, only_predicted])
     if one_sided.is_empty():

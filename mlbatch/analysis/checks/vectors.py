@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from mlbatch.analysis.checks.evidence import Evidence
+from mlbatch.analysis.checks.evidence import CheckInput
 from mlbatch.decode.decoders import vector_advice
 from mlbatch.decode.reading import LabelKind, Layout, Reading, Role
 from mlbatch.errors import listed
@@ -37,19 +37,19 @@ class _Lists:
         return sum(rows for *_, rows in self.repeats)
 
 
-def vectors_read_as_sets(evidence: Evidence) -> Iterator[str]:
-    for role in (Role.TRUTH,) if evidence.decides else (Role.TRUTH, Role.PRED):
-        reading = evidence.readings.get(role)
+def vectors_read_as_sets(data: CheckInput) -> Iterator[str]:
+    for role in (Role.TRUTH,) if data.decides else (Role.TRUTH, Role.PRED):
+        reading = data.readings.get(role)
         if reading is None or reading.layout is not Layout.SET:
             continue
         if reading.long:
-            yield from _flags_read_as_labels(reading, evidence)
+            yield from _flags_read_as_labels(reading, data)
         if reading.as_told or reading.long:
             continue
-        if reading.label_kind is LabelKind.NAMES and evidence.codebook.vocabulary is not None:
+        if reading.label_kind is LabelKind.NAMES and data.codebook.vocabulary is not None:
             continue
-        labels, column = evidence.labels_of(role).sort(), f"Column {reading.columns[0]!r}"
-        lists = _lists_of(reading, labels, evidence)
+        labels, column = data.labels_of(role).sort(), f"Column {reading.columns[0]!r}"
+        lists = _lists_of(reading, labels, data)
         if _repeat_few_values(lists) or _are_binary(lists, role) or _hold_every_label(lists, role):
             problem = f"has lists of {listed(labels, 4)} that may be label ids or multi-hot vectors"
             yield f"{column} {problem}. {vector_advice(reading)}."
@@ -63,7 +63,7 @@ def vectors_read_as_sets(evidence: Evidence) -> Iterator[str]:
                 f"{column} has {listed(labels, 3)}, which look like one digit for each label. If they are, write a "
                 f"comma between the digits. If they are labels, give {role.layout_flag} set."
             )
-        elif role is Role.PRED and _are_whole_scores(lists, evidence):
+        elif role is Role.PRED and _are_whole_scores(lists, data):
             yield (
                 f"{column} has a number for every label that the truth has, in every row. If they are scores, "
                 f"give --score {reading.columns[0]!r} --raw-scores, with --threshold."
@@ -73,9 +73,9 @@ def vectors_read_as_sets(evidence: Evidence) -> Iterator[str]:
             yield f"{column} has fractions such as {listed(labels, 3)}. If they are scores, {way}."
 
 
-def _flags_read_as_labels(reading: Reading, evidence: Evidence) -> Iterator[str]:
-    labels = evidence.labels_of(reading.role).cast(pl.String).str.to_lowercase()
-    if evidence.repeats(reading.role) and labels.is_in(["0", "1", "true", "false"]).all():
+def _flags_read_as_labels(reading: Reading, data: CheckInput) -> Iterator[str]:
+    labels = data.labels_of(reading.role).cast(pl.String).str.to_lowercase()
+    if data.repeats(reading.role) and labels.is_in(["0", "1", "true", "false"]).all():
         option = "--relevance" if reading.role is Role.TRUTH else "--score"
         yield (
             f"Column {reading.columns[0]!r} of the long table holds only 0 and 1. If it says whether the label in "
@@ -83,28 +83,28 @@ def _flags_read_as_labels(reading: Reading, evidence: Evidence) -> Iterator[str]
         )
 
 
-def _are_whole_scores(lists: _Lists, evidence: Evidence) -> bool:
+def _are_whole_scores(lists: _Lists, data: CheckInput) -> bool:
     """Such as percentages: every row has room for each true id, but its numbers run past them all."""
-    true = evidence.true_labels
+    true = data.true_labels
     if lists.one_length is None or lists.width is not None or not true.dtype.is_integer() or len(true) < 2:
         return False
-    return evidence.rows >= _ENOUGH_ROWS and true.sort()[-1] < lists.one_length <= lists.highest_id
+    return data.rows >= _ENOUGH_ROWS and true.sort()[-1] < lists.one_length <= lists.highest_id
 
 
-def _lists_of(reading: Reading, labels: pl.Series, evidence: Evidence) -> _Lists:
-    lengths, repeats = evidence.sizes(reading.role), evidence.repeats(reading.role)
+def _lists_of(reading: Reading, labels: pl.Series, data: CheckInput) -> _Lists:
+    lengths, repeats = data.sizes(reading.role), data.repeats(reading.role)
     for length, size, rows in repeats:
         lengths[size] -= rows
         lengths[length] += rows
     del lengths[0]
-    vocabulary = evidence.codebook.vocabulary
+    vocabulary = data.codebook.vocabulary
 
     def as_ids(some: pl.Series) -> pl.Series:
         if vocabulary is not None and vocabulary.names and not vocabulary.matches_ids_by_name:
             return pl.Series(places_in(some.cast(pl.String), vocabulary.texts))
         return some.cast(pl.Float64, strict=False).drop_nulls().cast(pl.Int64, strict=False).drop_nulls()
 
-    ids, every = as_ids(labels), as_ids(pl.concat([evidence.true_labels, evidence.model_labels]))
+    ids, every = as_ids(labels), as_ids(pl.concat([data.true_labels, data.model_labels]))
     return _Lists(
         lengths=+lengths,
         repeats=repeats,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
-from mlbatch.analysis.checks.evidence import Evidence
+from mlbatch.analysis.checks.evidence import CheckInput
 from mlbatch.decode.reading import Role
 from mlbatch.decode.side import Side
 from mlbatch.decode.watches import ParallelLists, PassedOver, Sign, UnusedFlag, Watch
@@ -12,43 +12,41 @@ from mlbatch.errors import listed
 W = TypeVar("W", bound=Watch)
 
 
-def _signs(watch: Watch, side: Side, evidence: Evidence) -> dict[Sign, int]:
-    return {sign: evidence.audit.counts[watch.audit_key(side.table, sign)] for sign in Sign}
+def _signs(watch: Watch, side: Side, data: CheckInput) -> dict[Sign, int]:
+    return {sign: data.audit.counts[watch.audit_key(side.table, sign)] for sign in Sign}
 
 
-def _borne_out(kind: type[W], evidence: Evidence) -> Iterator[tuple[Side, W]]:
-    for side in evidence.sides:
+def _borne_out(kind: type[W], data: CheckInput) -> Iterator[tuple[Side, W]]:
+    for side in data.sides:
         for watch in side.watches:
-            if isinstance(watch, kind) and watch.is_borne_out(_signs(watch, side, evidence)):
+            if isinstance(watch, kind) and watch.is_borne_out(_signs(watch, side, data)):
                 yield side, watch
 
 
-def unused_columns(evidence: Evidence) -> Iterator[str]:
-    for side, flag in _borne_out(UnusedFlag, evidence):
+def unused_columns(data: CheckInput) -> Iterator[str]:
+    for side, flag in _borne_out(UnusedFlag, data):
         yield (
             f"The long table's column {flag.column!r} seems to say no in some rows, yet every row would count as a "
-            f"label. If it says which labels apply, {_way_to_use(flag, side, evidence)}."
+            f"label. If it says which labels apply, {_way_to_use(flag, side, data)}."
         )
-    for _, lists in _borne_out(ParallelLists, evidence):
+    for _, lists in _borne_out(ParallelLists, data):
         yield _about_parallel_lists(lists)
-    for _, text in _borne_out(PassedOver, evidence):
+    for _, text in _borne_out(PassedOver, data):
         yield (
             f"Column {text.column!r} starts with text, so the pattern passed over it, but most of it is numbers. "
             "If it is a label, write a number in every cell."
         )
-    for side in evidence.sides:
-        others = evidence.unused_columns[side.table]
-        if others and any(
-            each.long and each.role is Role.SCORE and evidence.repeats(each.role) for each in side.readings
-        ):
+    for side in data.sides:
+        others = data.unused_columns[side.table]
+        if others and any(each.long and each.role is Role.SCORE and data.repeats(each.role) for each in side.readings):
             yield (
                 "The long table scores some labels twice for one id. If a column such as "
                 f"{listed(others, 5)} tells models or runs apart, keep one with --where."
             )
 
 
-def _way_to_use(flag: UnusedFlag, side: Side, evidence: Evidence) -> str:
-    signs = _signs(flag, side, evidence)
+def _way_to_use(flag: UnusedFlag, side: Side, data: CheckInput) -> str:
+    signs = _signs(flag, side, data)
     is_truth = any(reading.role is Role.TRUTH and reading.long for reading in side.readings)
     are_plain = not (signs[Sign.BLANK] or signs[Sign.INNOCENT])
     if is_truth and are_plain and not signs[Sign.SUSPECT]:
@@ -72,11 +70,11 @@ def _about_parallel_lists(lists: ParallelLists) -> str:
     )
 
 
-def single_label_scores(evidence: Evidence) -> Iterator[str]:
+def single_label_scores(data: CheckInput) -> Iterator[str]:
     """The default threshold changes nothing where it picks one label in every row."""
-    other_sums = evidence.statistics.get("other_sums")
+    other_sums = data.statistics.get("other_sums")
     is_softmax = other_sums is not None and not other_sums["rows"].sum()
-    if is_softmax and set(evidence.sizes(Role.TRUTH)) == {1} != set(evidence.sizes(Role.PRED)):
+    if is_softmax and set(data.sizes(Role.TRUTH)) == {1} != set(data.sizes(Role.PRED)):
         yield (
             "Every row has one true label and scores that sum to 1, as from a single-label model, but at the default "
             "threshold of 0.5 some rows predict nothing. To predict each row's best label, give --top-k 1; to keep "
