@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mlbatch.align.audit import Audit, Policies
+from mlbatch.align.audit import MOST_EXAMPLES, Audit, Policies
 from mlbatch.align.shards import RowSpill, read_shard
 from mlbatch.arrays import Array, dictionary_of, extent
 from mlbatch.batch import Batch, Column, Field, Lists, concat_columns, hashed, numbered, order_by_group, slice_field
-from mlbatch.decode.audit_keys import AuditKey
-from mlbatch.decode.ids import id_array, id_text
+from mlbatch.decode.audit_keys import AuditKey, conflicting_key, differing_key, emptied_key, split_key
+from mlbatch.decode.ids import IdKind, id_array, id_text
 from mlbatch.decode.names import Names
 from mlbatch.decode.side import Side
 from mlbatch.decode.slices import null_code
@@ -32,51 +32,66 @@ class Joiner:
     def join(self, spills: Sequence[Sequence[RowSpill]], shard: int) -> Batch:
         """One row for each id that the policies keep."""
         batches = [self._load(side, side_spills, shard) for side, side_spills in zip(self.sides, spills)]
-        keys = tuple(concat_columns(parts) for parts in zip(*(batch.ids for batch in batches)))
-        numbers, count = _numbered((*keys, *_scope(batches[0])))
-        a_row = np.empty(count, np.int64)
-        a_row[numbers] = np.arange(len(numbers))
-
-        def note(kind: str, marked: Array) -> None:
-            if (found := np.flatnonzero(marked)).size:
-                self.audit.note(
-                    kind, len(found), [id_text(keys, self.sides[0].id_kinds, row) for row in a_row[found[:5]]]
-                )
-
-        views = [_ById(batch, part, count) for batch, part in zip(batches, np.split(numbers, [batches[0].rows]))]
-        repeats = [view.repeats for side, view in zip(self.sides, views) if not side.long]
-        note(AuditKey.DUPLICATE_IDS, np.logical_or.reduce(repeats) if repeats else np.zeros(0, bool))
-        known = [view.present | view.removed for view in views]
-        self.audit.note(AuditKey.PAIRED_IDS, int(np.count_nonzero(known[0] & known[-1])), [])
-        keep = views[0].present | views[-1].present
-        for side, view, other, kind in zip(
-            self.sides, views, views[::-1], (AuditKey.MISSING_PRED, AuditKey.MISSING_TRUTH)
-        ):
-            absent = other.present & ~view.present
-            missing = absent if side.table in self.splits_ids else absent & ~view.removed
-            if side.row_conditions:
-                note(f"split {side.table}", view.present & view.removed)
-                note(f"emptied {side.table}", absent & view.removed)
-            note(kind, missing)
-            keep &= view.present | (missing if self.policies.for_missing(kind) is Policy.EMPTY else False)
-            if Field.WEIGHT in view.batch.per_row:
-                note(AuditKey.UNWEIGHTED_IDS, missing & (self.policies.for_missing(kind) is Policy.EMPTY))
-        kept = np.flatnonzero(keep)
-        paired = Batch(len(kept), ids=tuple(key.take(a_row[kept]) for key in keys))
+        ids = _ShardIds(batches, self.sides[0].id_kinds)
+        views = [_ById(batch, numbers, ids.count) for batch, numbers in zip(batches, ids.numbers_by_side)]
+        self._note_repeats(ids, views)
+        kept = self._apply_policies(ids, views)
+        paired = Batch(len(kept), ids=ids.take(kept))
         for side, view in zip(self.sides, views):
-            if side.long:
-                note(
-                    AuditKey.CONFLICTING_IDS,
-                    view.differ_in(*(part for name, part in view.batch.per_row.items() if name != Field.LIVE)),
-                )
-            for reading in side.readings if view.has_repeats else ():
-                if not reading.long:
-                    kind = "conflicting" if side.long else "differing"
-                    note(f"{kind} {reading.role}", view.differ_in(_row_hashes(view.batch.lists[reading.role])))
+            self._note_disagreements(ids, side, view)
             paired = paired.beside(self._one_row_each(side, view, kept, paired))
         return paired
 
+    def _note(self, key: str, ids: "_ShardIds", marked: Array) -> None:
+        if (found := np.flatnonzero(marked)).size:
+            self.audit.note(key, len(found), ids.texts(found[:MOST_EXAMPLES]))
+
+    def _note_repeats(self, ids: "_ShardIds", views: list["_ById"]) -> None:
+        """In a long table, an id is meant to repeat."""
+        repeats = [view.repeats for side, view in zip(self.sides, views) if not side.long]
+        if repeats:
+            self._note(AuditKey.DUPLICATE_IDS, ids, np.logical_or.reduce(repeats))
+
+    def _apply_policies(self, ids: "_ShardIds", views: list["_ById"]) -> Array:
+        """Notes the ids that a side lacks, and returns the numbers of those to evaluate."""
+        predictions, labels = views[0], views[-1]  # With one table, these are the same.
+        in_both = (predictions.present | predictions.removed) & (labels.present | labels.removed)
+        self.audit.note(AuditKey.PAIRED_IDS, int(np.count_nonzero(in_both)), [])
+        keep = predictions.present | labels.present
+        missing_keys = (AuditKey.MISSING_PRED, AuditKey.MISSING_TRUTH)
+        for side, view, other, key in zip(self.sides, views, (labels, predictions), missing_keys):
+            missing = self._missing_from(ids, side, view, other)
+            self._note(key, ids, missing)
+            if self.policies.for_missing(key) is Policy.EMPTY:
+                keep &= view.present | missing
+                if Field.WEIGHT in view.batch.per_row:
+                    self._note(AuditKey.UNWEIGHTED_IDS, ids, missing)
+            else:
+                keep &= view.present
+        return np.flatnonzero(keep)
+
+    def _missing_from(self, ids: "_ShardIds", side: Side, view: "_ById", other: "_ById") -> Array:
+        """Marks the ids that only the other side has, and notes what this side's filter did to its ids."""
+        absent = other.present & ~view.present
+        if side.row_conditions:
+            self._note(split_key(side.table), ids, view.present & view.removed)
+            self._note(emptied_key(side.table), ids, absent & view.removed)
+        return absent if side.table in self.splits_ids else absent & ~view.removed
+
+    def _note_disagreements(self, ids: "_ShardIds", side: Side, view: "_ById") -> None:
+        """Only the first row of an id is kept, except in a long column. So its other rows should say the same."""
+        if side.long:
+            per_row = [values for name, values in view.batch.per_row.items() if name != Field.LIVE]
+            self._note(AuditKey.CONFLICTING_IDS, ids, view.differ_in(*per_row))
+        if not view.has_repeats:
+            return
+        for reading in side.readings:
+            if not reading.long:
+                key = conflicting_key(reading.role) if side.long else differing_key(reading.role)
+                self._note(key, ids, view.differ_in(_row_hashes(view.batch.lists[reading.role])))
+
     def _one_row_each(self, side: Side, view: "_ById", kept: Array, paired: Batch) -> Batch:
+        """A long column's entries are gathered from all of an id's rows. The rest comes from its first row."""
         rows, batch = view.first[kept], view.batch
         long = {reading.role for reading in side.readings if reading.long}
         short = Batch(
@@ -85,7 +100,7 @@ class Joiner:
         del short.per_row[Field.LIVE]
         if len(rows) != batch.rows or not np.array_equal(rows, np.arange(len(rows))):
             short = short.take(rows)
-        if (absent := rows < 0).any():
+        if (absent := rows < 0).any():  # An id that this side lacks is in the null slice, and is its own unit.
             for key in side.slices:
                 short.per_row[slice_field(key)][absent] = null_code(self.slice_names[key])
             if side.unit:
@@ -93,15 +108,34 @@ class Joiner:
         return replace(short, lists=short.lists | {role: view.gathered(batch.lists[role]).take(kept) for role in long})
 
     def _load(self, side: Side, spills: Sequence[RowSpill], shard: int) -> Batch:
-        groups = pack(((rows_file, int(rows_file.shard_bytes[shard])) for rows_file in spills), self.budget // 4)
+        groups = pack(((spill, int(spill.shard_bytes[shard])) for spill in spills), self.budget // 4)
         if len(groups) == 1 or side.long:
             return read_shard(spills, shard, self.local_codes)
         # Only an id on a great many rows makes a shard this large, and two of them prove it repeated.
         return Batch.concat([_thinned(read_shard(group, shard, self.local_codes)) for group in groups])
 
 
+class _ShardIds:
+    """The distinct ids of a shard, from both sides, numbered from 0."""
+
+    def __init__(self, batches: list[Batch], kinds: tuple[IdKind, ...]) -> None:
+        self._kinds = kinds
+        # The rows of the first side, and then those of the second.
+        self._columns = tuple(concat_columns(parts) for parts in zip(*(batch.ids for batch in batches)))
+        numbers, self.count = _numbered((*self._columns, *_scope(batches[0])))
+        self.numbers_by_side = np.split(numbers, [batches[0].rows])
+        self._row_of = np.empty(self.count, np.int64)  # Any one row that has the id.
+        self._row_of[numbers] = np.arange(len(numbers))
+
+    def take(self, numbers: Array) -> tuple[Column, ...]:
+        return tuple(column.take(self._row_of[numbers]) for column in self._columns)
+
+    def texts(self, numbers: Array) -> list[str]:
+        return [id_text(self._columns, self._kinds, row) for row in self._row_of[numbers]]
+
+
 class _ById:
-    """One side's rows of a shard, seen from the ids."""
+    """One side's rows of a shard, seen from the ids. `first`, `present` and `removed` have a place for each id."""
 
     def __init__(self, batch: Batch, numbers: Array, count: int) -> None:
         live = batch.per_row[Field.LIVE]
@@ -111,7 +145,7 @@ class _ById:
         self.first = np.full(count, -1)
         self.first[self.numbers[::-1]] = self.rows[::-1]  # The last write wins, and that is the first row.
         self.present = self.first >= 0
-        self.removed = np.zeros(count, bool)
+        self.removed = np.zeros(count, bool)  # Whether a filter removed any of its rows.
         self.removed[numbers[~live]] = True
 
     @property
@@ -128,10 +162,12 @@ class _ById:
         """The ids whose rows do not all have the same values."""
         marked = np.zeros(self.count, bool)
         for values in columns:
-            marked[self.numbers[values[self.rows] != values[self.first[self.numbers]]]] = True
+            unlike_first_row = values[self.rows] != values[self.first[self.numbers]]
+            marked[self.numbers[unlike_first_row]] = True
         return marked
 
     def gathered(self, lists: Lists) -> Lists:
+        """One list for each id. Once an id's rows are neighbours, dropping the offsets between them joins them."""
         order, starts = order_by_group(self.numbers, self.count)
         ordered = lists.take(self.rows[order])
         return replace(ordered, offsets=ordered.offsets[starts])
@@ -152,12 +188,16 @@ def _row_hashes(lists: Lists) -> Array:
     entries = [lists.entry_codes.astype(np.int64)]
     if lists.scores is not None:
         entries.append(lists.scores.astype(np.float64))
+    # A row's hash is the sum of its entries' hashes: the difference of a running sum, which may wrap round.
     running = np.zeros(lists.offsets[-1] + 1, np.uint64)
     np.cumsum(hashed(*entries), out=running[1:])
     return np.diff(running[lists.offsets])
 
 
 def _thinned(batch: Batch) -> Batch:
+    """For each id, its first two live rows and its first two removed ones."""
     numbers, count = _numbered((*batch.ids, *_scope(batch)))
-    order, starts = order_by_group(2 * numbers + batch.per_row[Field.LIVE], 2 * count)
-    return batch.take(np.sort(order[Lists(starts, None).places() < 2]))
+    groups = 2 * numbers + batch.per_row[Field.LIVE]  # Even for an id's removed rows, and odd for its live ones.
+    order, starts = order_by_group(groups, 2 * count)
+    place_in_group = Lists(starts, None).places()
+    return batch.take(np.sort(order[place_in_group < 2]))
