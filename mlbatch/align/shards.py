@@ -14,6 +14,9 @@ from mlbatch.decode.rows import Rows
 from mlbatch.storage.locations import Location
 from mlbatch.storage.scratch import Spill, read_spills, write_spill
 
+# A spill holds flat arrays. Each is named for its column's part of the batch, and for its part of a list.
+_LISTS, _PER_ROW, _IDS = "list/", "value/", "id/"
+_LENGTHS, _CODES, _SCORES = "\0lengths", "\0codes", "\0scores"
 _Ordered = dict[str, tuple[Array, Array]]  # A batch's arrays in shard order, and where each shard starts.
 
 
@@ -28,6 +31,10 @@ class RowSpill:
     @cached_property
     def shard_bytes(self) -> Array:
         return np.sum([np.diff(cuts) * self.spill.arrays[name][1].itemsize for name, cuts in self.cuts.items()], axis=0)
+
+    def segments_of(self, shard: int) -> dict[str, tuple[int, int]]:
+        """Where the shard starts and stops in each array."""
+        return {name: (int(cuts[shard]), int(cuts[shard + 1])) for name, cuts in self.cuts.items()}
 
     def between(self, bounds: Array) -> "RowSpill":
         """With the fine shards between each two bounds taken as one."""
@@ -48,8 +55,8 @@ def spill_rows(
     for rows in stream:
         batch = _to_move(rows, keep_removed)
         held.append(_ordered(batch, shards))
-        size += batch.nbytes + 8 * shards * len(held[-1])
-        if size * 2 > budget:
+        size += batch.nbytes + 8 * shards * len(held[-1])  # Each array also has a 64-bit start for each shard.
+        if size * 2 > budget:  # Writing copies what is held.
             yield _write(held, folder, local_codes)
             held, size = [], 0
     if held:
@@ -60,34 +67,40 @@ def _to_move(rows: Rows, keep_removed: bool) -> Batch:
     batch = rows.batch
     if rows.live is None:
         return replace(batch, per_row=batch.per_row | {Field.LIVE: np.ones(batch.rows, bool)})
-    moving = np.flatnonzero(
-        rows.live if not keep_removed else np.ones_like(rows.live) if rows.null_ids is None else ~rows.null_ids
-    )
-    moved = replace(batch, ids=()).take(np.where(rows.live, np.cumsum(rows.live) - 1, -1)[moving])
+    if not keep_removed:
+        moving = np.flatnonzero(rows.live)
+    elif rows.null_ids is None:
+        moving = np.arange(len(rows.live))
+    else:
+        moving = np.flatnonzero(~rows.null_ids)
+    # The batch has every row's id, but only the live rows' other columns. Taking row -1 gives an empty row.
+    place_in_batch = np.where(rows.live, np.cumsum(rows.live) - 1, -1)
+    moved = replace(batch, ids=()).take(place_in_batch[moving])
     return Batch(
-        moved.rows,
-        moved.lists,
-        moved.per_row | {Field.LIVE: rows.live[moving]},
-        tuple(key.take(moving) for key in batch.ids),
+        rows=moved.rows,
+        lists=moved.lists,
+        per_row=moved.per_row | {Field.LIVE: rows.live[moving]},
+        ids=tuple(key.take(moving) for key in batch.ids),
     )
 
 
 def _ordered(batch: Batch, shards: int) -> _Ordered:
     """A batch fits the processor's cache, so its rows are far cheaper to reorder than a whole spill's."""
-    order, starts = order_by_group((hashed(*batch.ids) & np.uint64(shards - 1)).astype(np.int32), shards)
+    shard_of_row = (hashed(*batch.ids) & np.uint64(shards - 1)).astype(np.int32)  # `shards` is a power of two.
+    order, starts = order_by_group(shard_of_row, shards)
     batch = batch.take(order)
-    columns: dict[str, Column] = {f"list/{name}": column for name, column in batch.lists.items()}
-    columns |= {f"value/{name}": column for name, column in batch.per_row.items()}
-    columns |= {f"id/{part}": column for part, column in enumerate(batch.ids)}
+    columns: dict[str, Column] = {_LISTS + name: column for name, column in batch.lists.items()}
+    columns |= {_PER_ROW + name: column for name, column in batch.per_row.items()}
+    columns |= {f"{_IDS}{part}": column for part, column in enumerate(batch.ids)}
     arrays = {}
     for name, column in columns.items():
         if not isinstance(column, Lists):
             arrays[name] = column, starts
             continue
-        arrays[f"{name}\0lengths"] = _narrowed(column.lengths), starts
-        for part, values in (("codes", column.codes), ("scores", column.scores)):
+        arrays[name + _LENGTHS] = _narrowed(column.lengths), starts
+        for part, values in ((_CODES, column.codes), (_SCORES, column.scores)):
             if values is not None:
-                arrays[f"{name}\0{part}"] = _narrowed(values), column.offsets[starts]
+                arrays[name + part] = _narrowed(values), column.offsets[starts]
     return arrays
 
 
@@ -99,11 +112,8 @@ def _narrowed(values: Array) -> Array:
 def _write(held: list[_Ordered], folder: Location, local_codes: dict[str, Names]) -> RowSpill:
     arrays, cuts = {}, {}
     for name in list(held[0]):
-        values, starts = zip(*(batch.pop(name) for batch in held))
-        pieces = np.transpose(starts) + offsets_of(np.array(list(map(len, values))))[:-1]  # By shard, then batch.
-        offsets = offsets_of(np.diff(pieces, axis=0).reshape(-1))
-        arrays[name] = copy_rows(np.concatenate(values), pieces[:-1].reshape(-1), offsets)
-        cuts[name] = offsets[:: len(held)].copy()
+        values, starts = zip(*(batch.pop(name) for batch in held))  # Popping frees each array once it is copied.
+        arrays[name], cuts[name] = _merged_by_shard(values, starts)
     origins = {}
     for name in list(cuts):
         if names := _names_of(name, local_codes):
@@ -112,48 +122,60 @@ def _write(held: list[_Ordered], folder: Location, local_codes: dict[str, Names]
     return RowSpill(write_spill(folder, arrays), cuts, origins)
 
 
+def _merged_by_shard(values: Sequence[Array], starts: Sequence[Array]) -> tuple[Array, Array]:
+    """Several batches' arrays, each in shard order, as one array in shard order; and where its shards start."""
+    batch_starts = offsets_of(np.array([len(array) for array in values]))[:-1]
+    # A segment is one batch's share of one shard. With the batches end to end, it starts at [shard, batch].
+    segment_starts = np.transpose(starts) + batch_starts
+    segment_lengths = np.diff(segment_starts, axis=0)
+    offsets = offsets_of(segment_lengths.reshape(-1))
+    merged = copy_rows(np.concatenate(values), segment_starts[:-1].reshape(-1), offsets)
+    return merged, offsets[:: len(values)].copy()  # Each shard has one segment from every batch.
+
+
 def _names_of(array: str, local_codes: dict[str, Names]) -> Names | None:
-    return local_codes.get("labels" if _is_labels(array) else array.removeprefix("value/"))
+    return local_codes.get("labels" if _is_labels(array) else array.removeprefix(_PER_ROW))
 
 
 def _is_labels(array: str) -> bool:
-    return array.startswith("list/") and array.endswith("\0codes")
+    return array.startswith(_LISTS) and array.endswith(_CODES)
 
 
 def read_shard(spills: Sequence[RowSpill], shard: int, local_codes: dict[str, Names]) -> Batch:
-    pieces = [
-        (rows_file.spill, {name: (int(cuts[shard]), int(cuts[shard + 1])) for name, cuts in rows_file.cuts.items()})
-        for rows_file in spills
-    ]
-    arrays = read_spills(pieces)
+    """One shard's rows from all the spills, with this process's codes."""
+    segments = [row_spill.segments_of(shard) for row_spill in spills]
+    arrays = read_spills([(row_spill.spill, own) for row_spill, own in zip(spills, segments)])
     arrays |= {name: array.astype(np.int32) for name, array in arrays.items() if _is_labels(name)}
     for name in spills[0].origins:
-        names, start = _names_of(name, local_codes), 0
-        for rows_file, (_, ranges) in zip(spills, pieces):
-            stop = start + ranges[name][1] - ranges[name][0]
-            if names is not None:
-                arrays[name][start:stop] = rows_file.origins[name].translated(
-                    arrays[name][start:stop], rows_file.spill, names
-                )
+        if (names := _names_of(name, local_codes)) is None:
+            continue
+        # The spills' segments lie end to end, and each has the codes of the process that wrote it.
+        codes, start = arrays[name], 0
+        for row_spill, own in zip(spills, segments):
+            first, end = own[name]
+            stop = start + end - first
+            codes[start:stop] = row_spill.origins[name].translated(codes[start:stop], row_spill.spill, names)
             start = stop
-    columns: dict[str, Column] = {}
+    return _as_batch(arrays)
+
+
+def _as_batch(arrays: dict[str, Array]) -> Batch:
+    """Undoes the naming in `_ordered`."""
+    lists: dict[str, Lists] = {}
+    per_row: dict[str, Array] = {}
+    ids: list[Column] = []
     for name, array in arrays.items():
-        column, _, part = name.partition("\0")
-        if not part:
-            columns[column] = array
-        elif part == "lengths":
-            columns[column] = Lists(offsets_of(array), arrays.get(f"{column}\0codes"), arrays.get(f"{column}\0scores"))
-    return Batch(
-        len(columns["value/live"]),
-        {
-            name[5:]: column
-            for name, column in columns.items()
-            if name.startswith("list/") and isinstance(column, Lists)
-        },
-        {
-            name[6:]: column
-            for name, column in columns.items()
-            if name.startswith("value/") and not isinstance(column, Lists)
-        },
-        tuple(column for name, column in columns.items() if name.startswith("id/")),
-    )
+        if name.endswith(_LENGTHS):
+            column = name.removesuffix(_LENGTHS)
+            ragged = Lists(offsets_of(array), codes=arrays.get(column + _CODES), scores=arrays.get(column + _SCORES))
+            if column.startswith(_IDS):
+                ids.append(ragged)
+            else:
+                lists[column.removeprefix(_LISTS)] = ragged
+        elif name.endswith((_CODES, _SCORES)):
+            continue
+        elif name.startswith(_IDS):
+            ids.append(array)
+        else:
+            per_row[name.removeprefix(_PER_ROW)] = array
+    return Batch(rows=len(per_row[Field.LIVE]), lists=lists, per_row=per_row, ids=tuple(ids))
