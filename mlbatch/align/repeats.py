@@ -17,7 +17,7 @@ from mlbatch.storage.locations import Location
 from mlbatch.storage.scratch import Spill, read_spills, write_spill
 
 _SPILL_BITS = 8  # The top bits of a hash choose its shard in a spill.
-_CACHED_HASHES = 1 << 14  # A table for this many stays in the processor's cache.
+_CACHED_HASHES = 1 << 14  # The slots for this many stay in the processor's cache.
 
 
 @dataclass
@@ -40,8 +40,13 @@ class IdOrder:
 
     @property
     def proves_distinct(self) -> bool:
-        neighbours = pairwise(sorted(self.spans))
-        return self.rising and all(one[0] != other[0] or one[2] < other[1] for one, other in neighbours)
+        """Rising ids are distinct if no two batches of one folder overlap."""
+        if not self.rising:
+            return False
+        for (folder, _, last_id), (next_folder, next_id, _) in pairwise(sorted(self.spans)):
+            if folder == next_folder and last_id >= next_id:
+                return False
+        return True
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,7 @@ def range_has_repeats(pieces: Sequence[tuple[Spill, tuple[int, int]]]) -> bool:
 
 
 def have_repeats(parts: Sequence[Array]) -> bool:
+    # Enough shards for each to fit the cache. Their bits lie apart from the spill's top bits and the slots' low ones.
     bits = (sum(map(len, parts)) // _CACHED_HASHES).bit_length()
     hashes, starts = _sharded(parts, shift=32, bits=bits)
     return bool(repeats.any_repeat(hashes, starts, np.empty(8 * _CACHED_HASHES, np.uint64)))

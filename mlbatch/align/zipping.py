@@ -43,7 +43,7 @@ def zipped(left: Iterator[Rows], right: Iterator[Rows], keyed: bool) -> Iterator
             raise NeedsJoin
         masks = [rows.live for rows in (ours, theirs) if rows.live is not None]
         live = np.logical_and.reduce(masks) if masks else None
-        yield Rows(_only(ours, live).beside(_only(theirs, live)), live, ours.first)
+        yield Rows(batch=_only(ours, live).beside(_only(theirs, live)), live=live, first=ours.first)
         paired += size
         heads = [our_rest or next(left, None), their_rest or next(right, None)]
     if any(heads):
@@ -64,20 +64,23 @@ def unequal_lengths(predictions: int, labels: int) -> DataError:
 
 
 def _cut(rows: Rows, size: int) -> tuple[Rows, Rows | None]:
+    """The first `size` rows, and any others. Ids are cut by all the rows, and the other columns by the live ones."""
     if size == rows.size:
         return rows, None
     kept = size if rows.live is None else int(rows.live[:size].sum())
 
-    def part(start: int, stop: int, first_kept: int, last_kept: int) -> Rows:
-        batch = replace(rows.batch, ids=()).slice(first_kept, last_kept)
+    def part(start: int, stop: int, live_start: int, live_stop: int) -> Rows:
+        batch = replace(rows.batch, ids=()).slice(live_start, live_stop)
         ids = Batch(rows.size, ids=rows.batch.ids).slice(start, stop).ids
         live = None if rows.live is None else rows.live[start:stop]
-        return Rows(replace(batch, ids=ids), live, rows.first + start, rows.null_ids)
+        return Rows(batch=replace(batch, ids=ids), live=live, first=rows.first + start, null_ids=rows.null_ids)
 
-    return part(0, size, 0, kept), part(size, rows.size, kept, rows.batch.rows)
+    head = part(start=0, stop=size, live_start=0, live_stop=kept)
+    return head, part(start=size, stop=rows.size, live_start=kept, live_stop=rows.batch.rows)
 
 
 def _only(rows: Rows, live: Array | None) -> Batch:
+    """The rows that are live on both sides, with the ids of all."""
     if live is None:
         return rows.batch
     kept = np.flatnonzero(live if rows.live is None else live[rows.live])
@@ -86,8 +89,9 @@ def _only(rows: Rows, live: Array | None) -> Batch:
 
 def _same_ids(ours: Batch, theirs: Batch) -> bool:
     def arrays(batch: Batch) -> list[Array]:
-        return [
-            part for key in batch.ids for part in ((key.offsets, key.entry_codes) if isinstance(key, Lists) else (key,))
-        ]
+        parts: list[Array] = []
+        for key in batch.ids:
+            parts += [key.offsets, key.entry_codes] if isinstance(key, Lists) else [key]
+        return parts
 
     return all(map(np.array_equal, arrays(ours), arrays(theirs)))
