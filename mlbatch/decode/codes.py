@@ -38,11 +38,9 @@ class Vocabulary:
 
     @cached_property
     def texts(self) -> pl.Series:
-        return (
-            pl.Series(self.names, dtype=pl.String)
-            if self.names
-            else pl.int_range(self.size, eager=True).cast(pl.String)
-        )
+        if self.names:
+            return pl.Series(self.names, dtype=pl.String)
+        return pl.int_range(self.size, eager=True).cast(pl.String)
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -127,6 +125,7 @@ class Codebook:
     def _code_of_name(self) -> Array:
         assert self.vocabulary is not None
         known = self.names.codes(self.vocabulary.texts)
+        # A name that is met later gets a higher code, which `_from_names` clips to the spare place at the end.
         codes = np.full(extent(known) + 1, _UNKNOWN, np.int32)
         codes[known] = self._code_of_place
         return codes
@@ -142,20 +141,24 @@ class Codebook:
             return np.empty(0, np.int32)
         if labels.null_count:
             raise BadCell(first_true(to_numpy(labels.is_null())), "found a null in place of a label")
-        if not is_text(labels.type):
-            if not as_ids:
-                raise BadCell(0, "found numbers where other files have names. Write every file the same way")
-            ids = as_whole_numbers(labels, "label ids", _IF_NOT_IDS[role])
-            return (
-                ids.astype(np.int32, copy=False) if self._are_codes(ids) else self._check(self._from_ids(ids), labels)
-            )
+        if is_text(labels.type):
+            return self._encode_texts(labels, role, as_ids)
+        if not as_ids:
+            raise BadCell(0, "found numbers where other files have names. Write every file the same way")
+        ids = as_whole_numbers(labels, "label ids", _IF_NOT_IDS[role])
+        if self._are_codes(ids):
+            return ids.astype(np.int32, copy=False)
+        return self._check(self._from_ids(ids), labels)
+
+    def _encode_texts(self, labels: pa.Array, role: Role, as_ids: bool) -> Array:
         if not as_ids and not pa.types.is_dictionary(labels.type):
             return self._check(self._from_names(to_texts(labels)), labels)
+        # Each distinct text is translated once. One that is unknown is a fault only if an entry uses it.
         dictionary, indices = dictionary_of(labels)
         translate = self._from_id_texts if as_ids else self._from_names
-        table = self.names.remembered(f"{role} {as_ids}", dictionary, lambda texts: translate(to_texts(texts)))
-        codes = look_up(table, indices)
-        return codes if table.min() > _UNKNOWN else self._check(codes, labels)
+        code_of_text = self.names.remembered(f"{role} {as_ids}", dictionary, lambda texts: translate(to_texts(texts)))
+        codes = look_up(code_of_text, indices)
+        return codes if code_of_text.min() > _UNKNOWN else self._check(codes, labels)
 
     def names_to_codes(self, labels: tuple[str, ...], as_ids: bool) -> Array:
         texts = pl.Series(labels, dtype=pl.String)
@@ -191,24 +194,33 @@ class Codebook:
         return None if self.vocabulary.matches_ids_by_name else self.vocabulary.size
 
     def _are_codes(self, ids: Array) -> bool:
+        """Whether the ids can serve as they are, with no look-up."""
         return self._id_limit is not None and not self.ignored and _unsigned(ids).max() < self._id_limit
 
     def _from_ids(self, ids: Array) -> Array:
-        vocabulary = self.vocabulary
         if self._id_limit is None:
-            distinct, indices = dictionary_of(to_arrow(ids))
-            table = self._from_names(to_polars(distinct).cast(pl.String))
-            odd = (to_numpy(distinct) < 0) | (to_numpy(distinct) >= 2**63) if vocabulary is None else False
-            return look_up(np.where(odd & (table != IGNORED), np.int32(_UNKNOWN), table), indices)
+            return self._from_ids_as_names(ids)
+        return self._from_ids_as_places(ids, self._id_limit)
+
+    def _from_ids_as_names(self, ids: Array) -> Array:
+        distinct, indices = dictionary_of(to_arrow(ids))
+        code_of_id = self._from_names(to_polars(distinct).cast(pl.String))
+        if self.vocabulary is None:  # Any name then gets a code, even one that is no valid id.
+            is_invalid = (to_numpy(distinct) < 0) | (to_numpy(distinct) >= 2**63)
+            code_of_id = np.where(is_invalid & (code_of_id != IGNORED), np.int32(_UNKNOWN), code_of_id)
+        return look_up(code_of_id, indices)
+
+    def _from_ids_as_places(self, ids: Array, limit: int) -> Array:
         ignored = np.isin(ids, self._ignored_ids) if len(self._ignored_ids) != 1 else ids == self._ignored_ids[0]
-        outside = (_unsigned(ids) >= self._id_limit) & ~ignored
+        outside = (_unsigned(ids) >= limit) & ~ignored
         codes = ids.astype(np.int32)
-        codes[ignored | outside] = 0
+        codes[ignored | outside] = 0  # The look-up checks no bounds, so these pass through it as place 0.
         codes = self.from_places(codes)
         codes[ignored], codes[outside] = IGNORED, _UNKNOWN
         return codes
 
     def _check(self, codes: Array, labels: pa.Array) -> Array:
+        """The codes, unless one is unknown."""
         if codes.min() > _UNKNOWN:
             return codes
         entry = first_true(codes == _UNKNOWN)
