@@ -190,16 +190,17 @@ def concat_columns(columns: Sequence[Column]) -> Column:
 
 
 def copy_rows(values: Array, starts: Array, offsets: Array) -> Array:
-    """The runs of `values` that begin at `starts`, laid out at `offsets`."""
+    """The segments of `values` that begin at `starts`, laid out at `offsets`."""
     out = np.empty(offsets[-1], values.dtype)
     bits = f"u{values.itemsize}"
     lists.copy_rows(values.view(bits), starts, offsets, out.view(bits))
     return out
 
 
-def look_up(table: Array, indices: Array) -> Array:
+def look_up(values: Array, indices: Array) -> Array:
+    """`values[indices]` for 32-bit integers, with no check of the bounds."""
     out = np.empty(len(indices), np.int32)
-    lists.look_up(table, indices, out)
+    lists.look_up(values, indices, out)
     return out
 
 

@@ -29,10 +29,10 @@ def write_sample(path: str) -> None:
         for part in range(_FILES):
             truth = random.random((_ROWS, len(topics))) < shares
             truth[~truth.any(axis=1), 0] = True
-            evidence = skill * (skill * (truth - 0.5) + random.normal(size=truth.shape)) + np.log(shares / (1 - shares))
+            logits = skill * (skill * (truth - 0.5) + random.normal(size=truth.shape)) + np.log(shares / (1 - shares))
             sets = {
                 name: [topics[row].tolist() for row in matrix]
-                for name, matrix in (("y_true", truth), ("y_pred", evidence > 0))
+                for name, matrix in (("y_true", truth), ("y_pred", logits > 0))
             }
             frame = pl.DataFrame(sets, dict.fromkeys(sets, pl.List(pl.String)))
             (folder / f"language={language}/part-{part}.parquet").write(parquet_bytes(frame))

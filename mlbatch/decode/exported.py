@@ -37,11 +37,11 @@ class ExportedNames:
         """Our codes for the writer's."""
         if self.origin == names.origin or not len(codes):
             return codes
-        table = names.imported.get(self.origin)
-        # The writer's table only grows, so a longer translation serves its earlier files too.
-        if table is None or len(table) < self.count:
+        our_codes = names.imported.get(self.origin)
+        # The writer's names only grow, so a longer translation serves its earlier files too.
+        if our_codes is None or len(our_codes) < self.count:
             ends = read_spills([(spill, {self._ends: (0, self.count + 1)})])[self._ends]
             text = read_spills([(spill, {self._text: (0, int(ends[-1]))})])[self._text]
-            table = names.codes(to_polars(id_array(Lists(ends, text)).cast("large_string")))
-            names.imported[self.origin] = table
-        return look_up(table, codes)
+            our_codes = names.codes(to_polars(id_array(Lists(ends, text)).cast("large_string")))
+            names.imported[self.origin] = our_codes
+        return look_up(our_codes, codes)

@@ -15,7 +15,7 @@ from mlbatch.decode.ids import as_bytes
 
 
 class Names:
-    """A growing table of texts, shared by a process's threads. Its codes mean nothing to another process."""
+    """A growing list of texts, shared by a process's threads. Its codes mean nothing to another process."""
 
     def __init__(self) -> None:
         self._kind = pl.Categorical(pl.Categories.random())
@@ -54,8 +54,8 @@ class Names:
 
     def remembered(self, key: str, dictionary: pa.Array, translate: Callable[[pa.Array], Array]) -> Array:
         """A row group's batches all come with the same dictionary, which is worth translating only once."""
-        last, table = getattr(self._recent, key, (None, None))
+        last, codes = getattr(self._recent, key, (None, None))
         if last is None or not last.equals(dictionary):
-            table = translate(dictionary)
-            setattr(self._recent, key, (dictionary, table))
-        return np.asarray(table)
+            codes = translate(dictionary)
+            setattr(self._recent, key, (dictionary, codes))
+        return np.asarray(codes)

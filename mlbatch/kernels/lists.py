@@ -7,9 +7,9 @@ from mlbatch.kernels.compile import kernel
 
 
 @kernel("int32[] int32[] int32[]!")
-def look_up(table: Array, indices: Array, out: Array) -> None:
+def look_up(values: Array, indices: Array, out: Array) -> None:
     for entry in range(len(indices)):
-        out[entry] = table[uint32(indices[entry])]
+        out[entry] = values[uint32(indices[entry])]
 
 
 @kernel("int32[] int64[]! int64[]!")

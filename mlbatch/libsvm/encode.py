@@ -18,7 +18,7 @@ def encode(train: str, test: str | None, folder: str) -> int:
     inputs = {"tmp_train": existing_file(train)} | ({} if test is None else {"tmp_test": existing_file(test)})
     classes: dict[str, int] = {}
     os.makedirs(folder, exist_ok=True)
-    # Bad input must leave the files of the last good run as they were.
+    # Bad input must leave the files of the last good call as they were.
     with tempfile.TemporaryDirectory(prefix=".mlbatch-", dir=folder) as drafts:
         for name, file in inputs.items():
             with open(os.path.join(drafts, name), "wb") as sink:

@@ -63,10 +63,10 @@ class DelimitedFormat(Format):
             source.read(header.size)
             for block in cutter.blocks(source, max(1 << 21, min(1024 * header.longest_line, 1 << 22))):
                 try:
-                    table = self._parsed(block, header, None)
+                    rows = self._parsed(block, header, None)
                 except pa.ArrowInvalid:
-                    table = self._parsed_with_care(block, header, file)
-                yield from table.to_batches()
+                    rows = self._parsed_with_care(block, header, file)
+                yield from rows.to_batches()
 
     def _parsed_with_care(self, block: Block, header: Header, file: File) -> pa.Table:
         """Passes over lines of spaces, and names any other row of the wrong length."""
@@ -78,7 +78,7 @@ class DelimitedFormat(Format):
             return "skip"
 
         bytes(block.data).decode()  # PyArrow can hand over only rows that are UTF-8.
-        table = self._parsed(block, header, on_odd_row)
+        rows = self._parsed(block, header, on_odd_row)
         for row in odd_rows:
             advice = (
                 f"{quoting_advice(row.text)}. Else quote"
@@ -89,7 +89,7 @@ class DelimitedFormat(Format):
                 f"{file.name}: Expected {row.expected_columns} columns, got {row.actual_columns}, in the row "
                 f"{quoted(row.text)}. {advice} each cell that holds a {header.delimiter!r}."
             )
-        return table
+        return rows
 
     def _parsed(self, block: Block, header: Header, on_odd_row: Callable[[Any], str] | None) -> pa.Table:
         names = [str(place) for place in range(len(header.names))]

@@ -61,16 +61,16 @@ def table_in_memory(source: Any, is_truth: bool, settings: Settings) -> Table:
         first = _from_pandas(parts[0].compute(scheduler=_scheduler_for(parts[0])))
         return Table(name, MemoryFormat(), Description(first.schema), tuple(files))
     try:
-        table, description = _convert(
+        frame, description = _convert(
             source, name, is_truth, wants_scores=bool(settings.score) or settings.sets_threshold
         )
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise DataError(f"Cannot read {name}: {error}. Each row must hold labels of one type.") from None
-    if not table.num_rows:
+    if not frame.num_rows:
         raise NoRowsError(f"{name} has no rows.")
-    rows = max(1, _PIECE_BYTES * table.num_rows // max(table.nbytes, 1))
+    rows = max(1, _PIECE_BYTES * frame.num_rows // max(frame.nbytes, 1))
     files, first_row = [], 0
-    for batch in table.to_batches(rows):
+    for batch in frame.to_batches(rows):
         files.append(File(name, batch.nbytes, data=_Piece(batch), first_row=first_row))
         first_row += batch.num_rows
     return Table(name, MemoryFormat(), description, tuple(files))
@@ -89,8 +89,8 @@ def _convert(source: Any, name: str, is_truth: bool, wants_scores: bool) -> tupl
     elif hasattr(source, "iloc") and hasattr(source, "columns"):
         source = _from_pandas(source)
     if isinstance(source, pa.Table | pa.RecordBatch | pa.RecordBatchReader | Mapping):
-        table = pa.table(source)
-        return table, describe_schema(table.schema)
+        frame = pa.table(source)
+        return frame, describe_schema(frame.schema)
     if hasattr(source, "tocsr"):
         return _from_sparse(source, name, is_truth, wants_scores)
     if _is_one_matrix_for_each_label(source):
@@ -169,8 +169,8 @@ def _from_rows(rows: Any, is_truth: bool, wants_scores: bool) -> tuple[pa.Table,
     implied: dict[str, Any] = {role: (role,), "by_position": True}
     if isinstance(first, set | frozenset):
         implied[f"{role}_layout"] = LayoutOption.SET
-    table = pa.table({role: column})
-    return table, Description(table.schema, implied)
+    frame = pa.table({role: column})
+    return frame, Description(frame.schema, implied)
 
 
 def _from_sparse(source: Any, name: str, is_truth: bool, wants_scores: bool) -> tuple[pa.Table, Description]:
@@ -184,6 +184,6 @@ def _from_sparse(source: Any, name: str, is_truth: bool, wants_scores: bool) -> 
     entries = to_arrow(matrix.indices)
     if role == SCORE_COLUMN or not matrix.data.all() or not binary:
         entries = pa.StructArray.from_arrays([entries, to_arrow(matrix.data)], ["label", "score"])
-    table = pa.table({role: pa.LargeListArray.from_arrays(to_arrow(matrix.indptr.astype(np.int64)), entries)})
+    frame = pa.table({role: pa.LargeListArray.from_arrays(to_arrow(matrix.indptr.astype(np.int64)), entries)})
     implied = {role: (role,), "by_position": True, f"{role}_layout": LayoutOption.SET, "num_labels": matrix.shape[1]}
-    return table, Description(table.schema, implied)
+    return frame, Description(frame.schema, implied)
