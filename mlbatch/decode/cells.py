@@ -55,7 +55,7 @@ def split_cells(array: pa.Array, style: Cells, repeating: bool) -> tuple[Array, 
     if style.guessed and texts.str.contains(r"^(?:[\[{(]|set\()|[,;|]").any():
         _prove_plain(to_texts(array), style)
     problem = "the label {} has a line break. Is a quote left open? If each line is a label, give --separator '\\n'"
-    _refuse_entries(texts.str.contains(r"[\n\r]"), texts, indices, offsets, problem)
+    _refuse_entries(texts.str.contains(r"[\n\r]"), problem, texts=texts, indices=indices, offsets=offsets)
     return _without_blanks(offsets, texts.str.replace(r'^"([^"]*)"$', "$1"), indices)
 
 
@@ -70,7 +70,7 @@ def split_pairs(array: pa.Array) -> tuple[Array, pa.Array, pa.Array]:
     odd = (words.list.len() % 2 == 1) | ~(cells.str.contains(PAIRED) | (words.list.len() == 0))
     _refuse_cells(odd, cells, "found {}, where other cells hold pairs of a label and a score")
     offsets, pieces = _flat(words.to_arrow())
-    firsts = np.arange(0, len(pieces), 2)
+    firsts = np.arange(0, len(pieces), 2)  # Labels and numbers alternate, so a row has half as many pairs as pieces.
     names, indices = dictionary_of(pieces.take(to_arrow(firsts)))
     labels = _unquoted(to_polars(names), indices, offsets // 2)
     encoded = pa.DictionaryArray.from_arrays(to_arrow(indices), labels.to_arrow(), safe=False)
@@ -97,7 +97,7 @@ def _refuse_cells(marked: pl.Series, cells: pl.Series, problem: str) -> None:
         raise BadCell(row, problem.format(quoted(cells[row])))
 
 
-def _refuse_entries(marked: pl.Series, texts: pl.Series, indices: Array, offsets: Array, problem: str) -> None:
+def _refuse_entries(marked: pl.Series, problem: str, *, texts: pl.Series, indices: Array, offsets: Array) -> None:
     """`marked` is for the distinct texts, some of which no entry may use."""
     if marked.any() and (entries := np.append(marked.to_numpy(), False)[indices]).any():
         entry = first_true(entries)
@@ -105,8 +105,9 @@ def _refuse_entries(marked: pl.Series, texts: pl.Series, indices: Array, offsets
 
 
 def _without_blanks(offsets: Array, texts: pl.Series, indices: Array) -> tuple[Array, pa.Array]:
-    filled = np.append((texts != "").fill_null(False).to_numpy(), False)
+    filled = np.append((texts != "").fill_null(False).to_numpy(), False)  # The last is for nulls.
     if not (kept := filled[indices]).all():
+        # A row now starts at the count of the entries that are kept before it.
         offsets, indices = offsets_of(kept)[offsets], indices[kept]
     return offsets, pa.DictionaryArray.from_arrays(to_arrow(indices), texts.to_arrow(), safe=False)
 
@@ -158,7 +159,7 @@ def _unquoted(texts: pl.Series, indices: Array, offsets: Array) -> pl.Series:
         (texts.is_in(["null", "NULL", "None", "nan"]), "found {}, a null, inside a list. Remove it"),
         (nested, "found {} inside a list; a text cell must hold a flat list. Save it as JSON"),
     ):
-        _refuse_entries(marked, texts, indices, offsets, problem)
+        _refuse_entries(marked, problem, texts=texts, indices=indices, offsets=offsets)
     clean = texts.str.slice(1).str.head(-1).zip_with(in_quotes, texts)
     escaped = (in_quotes & texts.str.contains("\\", literal=True)).arg_true()
     return clean.scatter(escaped, [_unescaped(text) for text in texts[escaped]]) if len(escaped) else clean

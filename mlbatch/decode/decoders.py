@@ -49,7 +49,9 @@ def _listlike(reading: Reading, chunk: Chunk, codebook: Codebook) -> Decoded:
         lists = lists.keep(lists.spread(_relevant(reading.partner, chunk)))
     if reading.layout is Layout.SPARSE and reading.labels:
         _prove_every_label_scored(reading, _without_ignored(lists), entries.nulls, codebook)
-    return Decoded(_without_ignored(lists), entries.nulls, None if listed is None else _without_ignored(listed))
+    if listed is not None:
+        listed = _without_ignored(listed)
+    return Decoded(_without_ignored(lists), nulls=entries.nulls, listed=listed)
 
 
 def _without_ignored(lists: Lists) -> Lists:
@@ -82,11 +84,12 @@ def vector_advice(reading: Reading) -> str:
 
 def _label_sets(reading: Reading, entries: Entries, codebook: Codebook) -> tuple[Lists, Lists | None]:
     lists = Lists(entries.offsets, _codes(reading, entries, codebook))
+    listed = lists if reading.lists_negatives else None
     if entries.paired is None:
-        return lists, lists if reading.lists_negatives else None
+        return lists, listed
     if len(entries.items) and not reading.lists_negatives and codebook.vocabulary is None:
         raise BadCell(0, "found a map of labels where other rows have lists. Write every row the same way")
-    return lists.keep(ones(as_numbers(entries.paired), reading.role)), lists if reading.lists_negatives else None
+    return lists.keep(ones(as_numbers(entries.paired), reading.role)), listed
 
 
 def ones(numbers: Array, role: Role) -> Array:
@@ -108,13 +111,16 @@ def ones(numbers: Array, role: Role) -> Array:
 
 
 def check_width(reading: Reading, entries: Entries) -> None:
-    lengths = entries.lengths if entries.paired is None else np.full(len(entries.lengths), entries.width or -1)
+    lengths = entries.lengths
+    if entries.paired is not None:  # Of pairs, only a Spark vector has a width. No reading's width is -1.
+        lengths = np.full(len(lengths), entries.width or -1)
     odd = lengths != reading.width
     odd = odd if entries.nulls is None else odd & ~entries.nulls
     if odd.any():
         row = first_true(odd)
         advice = "Give every row one number for each label"
-        advice += ", or for top-k scores give --score-labels" if reading.role is Role.SCORE else ""
+        if reading.role is Role.SCORE:
+            advice += ", or for top-k scores give --score-labels"
         raise BadCell(row, f"found a vector of length {lengths[row]}, but there are {reading.width} labels. {advice}")
 
 
@@ -161,13 +167,18 @@ def _dense_scores(reading: Reading, entries: Entries, codebook: Codebook) -> Lis
 
 def with_empty_rows(lists: Lists, empty: Array | None) -> Lists:
     """`lists` has only the rows that `empty` does not mark."""
-    return lists if empty is None else lists.take(np.where(empty, -1, np.cumsum(~empty) - 1))
+    if empty is None:
+        return lists
+    place_in_lists = np.cumsum(~empty) - 1
+    return lists.take(np.where(empty, -1, place_in_lists))
 
 
 def _wide(reading: Reading, chunk: Chunk) -> Decoded:
+    """The columns are stacked end to end, so a cell's place is its column times the rows, plus its row."""
     width = len(reading.columns)
     cells = stacked([chunk.columns[name] for name in reading.columns])
     missing = null_mask(cells)
+    # A row is null only if all its cells are. A null among numbers is refused below.
     nulls = None if missing is None else np.asarray(missing.reshape(width, -1).all(axis=0))
     rows = np.arange(chunk.rows) if nulls is None else np.flatnonzero(~nulls)
     if nulls is not None:
@@ -176,8 +187,8 @@ def _wide(reading: Reading, chunk: Chunk) -> Decoded:
         if reading.role is Role.SCORE:
             lists = Lists.dense(as_scores(cells, reading.score_type).reshape(width, len(rows)).T)
         else:
-            codes, owners = np.divmod(np.flatnonzero(ones(as_numbers(cells), reading.role)), max(len(rows), 1))
-            order, offsets = order_by_group(owners, len(rows))
+            codes, row_of_entry = np.divmod(np.flatnonzero(ones(as_numbers(cells), reading.role)), max(len(rows), 1))
+            order, offsets = order_by_group(row_of_entry, len(rows))
             lists = Lists(offsets, codes[order].astype(np.int32))
     except BadCell as fault:
         column, row = divmod(fault.index, max(len(rows), 1))

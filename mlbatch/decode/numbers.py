@@ -40,7 +40,8 @@ def _from_text(array: pa.Array) -> Array:
     if array.type == pa.string() and len(array):
         ends = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
         if ends[-1] - ends[0] == len(array):  # As in tables of 0 and 1, where parsing would take most of the time.
-            digits = np.frombuffer(array.buffers()[2], np.uint8, len(array), ends[0]) - np.uint8(48)
+            # Any byte but a digit ends above 9, since the subtraction wraps round.
+            digits = np.frombuffer(array.buffers()[2], np.uint8, len(array), ends[0]) - np.uint8(ord("0"))
             if digits.max() <= 9 and (ends[1:] != ends[:-1]).all():
                 return digits
     try:
@@ -85,7 +86,8 @@ def as_whole_numbers(array: pa.Array, what: str, hint: str = "") -> Array:
         return numbers.view(np.uint8) if numbers.dtype == bool else numbers
     with np.errstate(invalid="ignore"):
         whole = numbers.astype(np.int64)
-    odd = (whole != numbers) | (np.abs(whole) > 2 ** (np.finfo(numbers.dtype).nmant + 1))
+    largest_exact = 2 ** (np.finfo(numbers.dtype).nmant + 1)  # Past it, two ids may have been rounded to one.
+    odd = (whole != numbers) | (np.abs(whole) > largest_exact)
     if odd.any():
         entry = first_true(odd)
         raise BadCell(entry, f"found {numbers[entry]}, but {what} must be exact whole numbers{hint}")
@@ -99,7 +101,7 @@ def as_scores(array: pa.Array, kind: str) -> Array:
         raise BadCell(
             0, f"found {numbers.dtype} scores where other files have {kind}, so ties would differ. Use one type"
         )
-    scores = numbers.astype(np.float64 if kind == "float64" else np.float32, copy=False)
+    scores = numbers.astype(np.float64 if np.dtype(kind) == np.float64 else np.float32, copy=False)
     if len(scores) and np.isnan(scores.min()):
         raise BadCell(first_true(np.isnan(scores)), "found a NaN score, which has no rank")
     return scores

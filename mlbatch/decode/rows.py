@@ -83,9 +83,15 @@ class RowReader:
         stored = tuple(name for name in self.side.ids if name not in self.side.keys) or whole.names[:1]
         no_columns = dict.fromkeys([*whole.names, *self.side.keys], pa.nulls(0))
         for chunk in self._chunks(partitions, replace(whole, names=stored, lookout=Lookout())):
+            # Decoding no rows gives a batch with the same columns as the other files' batches.
             batch, _ = self._decode_live(replace(chunk, columns=no_columns, rows=0))
             no_id = null_ids([chunk.column(name) for name in self.side.ids])
-            yield Rows(replace(batch, ids=self._ids(chunk)), np.zeros(chunk.rows, bool), chunk.first, no_id)
+            yield Rows(
+                batch=replace(batch, ids=self._ids(chunk)),
+                live=np.zeros(chunk.rows, bool),
+                first=chunk.first,
+                null_ids=no_id,
+            )
 
     def _chunks(self, partitions: Iterable[Partition], projection: Projection) -> Iterator[Chunk]:
         for partition in partitions:
@@ -137,15 +143,18 @@ class RowReader:
         for watch in side.watches:
             for sign, count in watch.signs(chunk).items():
                 self.note(watch.audit_key(side.table, sign), count, [])
-        numbers = chunk.picked
+        live_rows = chunk.picked  # Their numbers in the whole chunk; None for all.
         if nulls is not None and side.nulls is Policy.SKIP:
-            batch = batch.take(np.flatnonzero(~nulls))
-            numbers = np.flatnonzero(~nulls) if numbers is None else numbers[~nulls]
-        live = None
-        if numbers is not None:
-            live = np.zeros(whole.rows, bool)
-            live[numbers] = True
-        return Rows(replace(batch, ids=ids), live, whole.first, no_id, self._folder_hash(whole))
+            not_null = np.flatnonzero(~nulls)
+            batch = batch.take(not_null)
+            live_rows = not_null if live_rows is None else live_rows[not_null]
+        return Rows(
+            batch=replace(batch, ids=ids),
+            live=_as_mask(live_rows, whole.rows),
+            first=whole.first,
+            null_ids=no_id,
+            folder=self._folder_hash(whole),
+        )
 
     @contextmanager
     def _in_column(self, chunk: Chunk, column: str) -> Iterator[None]:
@@ -207,7 +216,7 @@ class RowReader:
                 if reading.role is Role.TRUTH and not reading.long:
                     self.note(AuditKey.NULL_TRUTH, int(decoded.nulls.sum()), [])
         if self.side.ranked and Role.PRED in lists:
-            pred = lists[Role.PRED]
+            pred = lists[Role.PRED]  # The earlier a label stands, the higher its score.
             lists[Role.SCORE] = Lists(pred.offsets, pred.codes, -pred.places().astype(np.float32))
         nulls = np.logical_or.reduce(null_masks) if null_masks else None
         if nulls is not None:
@@ -245,7 +254,9 @@ class RowReader:
         row = lists.row_of(entry)
         column = reading.columns[entry - lists.offsets[row]] if reading.layout is Layout.WIDE else None
         ways = ["For logits give --logits", "For percentages or another scale give --raw-scores with --threshold"]
-        advice = ". ".join(ways if scores.min() < 0 else ways[::-1])
+        if scores.min() >= 0:  # Logits would have some below 0.
+            ways.reverse()
+        advice = ". ".join(ways)
         raise BadCell(row, f"the score {scores[entry]!s} is no probability, yet a threshold applies. {advice}", column)
 
     def _per_row(self, chunk: Chunk) -> dict[str, Array]:
@@ -272,6 +283,14 @@ class RowReader:
         if not self.side.ids_are_scoped or not self.side.keys:
             return 0
         return int(hashed(as_bytes(text_array([repr(sorted(chunk.partition.file.keys.items()))])))[0])
+
+
+def _as_mask(marked_rows: Array | None, rows: int) -> Array | None:
+    if marked_rows is None:
+        return None
+    mask = np.zeros(rows, bool)
+    mask[marked_rows] = True
+    return mask
 
 
 def _unit_hashes(array: pa.Array) -> Array:
