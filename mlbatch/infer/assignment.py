@@ -21,29 +21,31 @@ NONE = ("none",)
 
 
 def assign_ids(drafts: list[Draft], settings: Settings) -> None:
-    by_position = settings.by_position or any(draft.table.description.implied.get("by_position") for draft in drafts)
-    if settings.id and settings.id != NONE:
-        ids = settings.id
-    elif len(drafts) > 1:
-        ids = () if by_position else _default_key(drafts, settings)
-    elif settings.id == NONE:
-        ids = ()
-    elif LayoutOption.LONG in (settings.truth_layout, settings.pred_layout) or settings.relevance:
-        ids = ("id",)
-    else:
-        named = spelt_as("id", drafts[0].table.stored_columns)
-        is_a_group = any(name and name.lower() == "id" for name in (settings.ci_unit, *settings.by))
-        drafts[0].ids_are_scoped = (
-            named is not None and not by_position and not is_a_group and _could_be_id(drafts[0], named)
-        )
-        ids = ("id",) if drafts[0].ids_are_scoped else ()
-    for spelling in ids:
+    for spelling in _choose_ids(drafts, settings):
         left, _, right = spelling.partition("=")
         names = [left, right or left] if len(drafts) > 1 else [spelling]
         if not spelt_as(left, drafts[0].table.columns) and spelt_as(right, drafts[0].table.columns):
-            names.reverse()
+            names.reverse()  # A=B may name the two tables' columns in either order.
         for draft, name in zip(drafts, names):
             draft.ids.append(find_column(name, draft.table, "--id"))
+
+
+def _choose_ids(drafts: list[Draft], settings: Settings) -> tuple[str, ...]:
+    """The parts of the key, as --id would spell them. One that is only guessed marks the draft's ids as scoped."""
+    if settings.id and settings.id != NONE:
+        return settings.id
+    by_position = settings.by_position or any(draft.table.description.implied.get("by_position") for draft in drafts)
+    if len(drafts) > 1:
+        return () if by_position else _default_key(drafts, settings)
+    if settings.id == NONE:
+        return ()
+    if LayoutOption.LONG in (settings.truth_layout, settings.pred_layout) or settings.relevance:
+        return ("id",)
+    (draft,) = drafts
+    named = spelt_as("id", draft.table.stored_columns)
+    is_a_group = any(name and name.lower() == "id" for name in (settings.ci_unit, *settings.by))
+    draft.ids_are_scoped = named is not None and not by_position and not is_a_group and _could_be_id(draft, named)
+    return ("id",) if draft.ids_are_scoped else ()
 
 
 def _could_be_id(draft: Draft, column: str) -> bool:
@@ -110,9 +112,8 @@ def refuse_unclear_conditions(drafts: list[Draft]) -> None:
     """`cat >= 0` means one thing of the truth, and another of the logits."""
     if len(drafts) == 1:
         return
-    shared = {(each.sql, each.term) for each in drafts[0].conditions} & {
-        (each.sql, each.term) for each in drafts[1].conditions
-    }
+    on_predictions, on_labels = ({(each.sql, each.term) for each in draft.conditions} for draft in drafts)
+    shared = on_predictions & on_labels
     for draft in drafts:
         own = {name for reading in draft.readings if not reading.long for name in reading.all_columns}
         for condition in draft.conditions:
@@ -133,16 +134,9 @@ def assign_roles(drafts: list[Draft], settings: Settings) -> None:
     if settings.ranked and settings.score not in ((), NONE):
         raise UsageError("--ranked and --score both give a ranking. Use one.")
     given = {role: draft.option(role) for role, draft in owners.items()}
-    given[Role.SCORE] = NONE if settings.ranked else given[Role.SCORE]
-    # A bare '*' takes what the more particular choices leave.
-    for role in sorted(filter(given.get, owners), key=lambda role: ("*" in given[role][0], given[role] == ("*",))):
-        if given[role] != NONE:
-            owners[role].selections[role] = columns.select_given(
-                role, given[role], owners[role].table, owners[role].taken
-            )
-    for role, draft in owners.items():
-        if not given[role] and (usual := columns.select_usual(role, draft.table, draft.taken - set(draft.slices))):
-            draft.selections[role] = usual
+    if settings.ranked:
+        given[Role.SCORE] = NONE
+    _select_columns(owners, given)
     if Role.TRUTH not in labels.selections:
         raise UnknownColumn.for_role(Role.TRUTH, labels.table)
     if not given[Role.SCORE]:
@@ -155,6 +149,21 @@ def assign_roles(drafts: list[Draft], settings: Settings) -> None:
         predictions.selections[Role.PRED] = neutral
     if settings.ranked and (Role.PRED not in predictions.selections or predictions.selections[Role.PRED].labels):
         raise UsageError("--ranked needs --pred to be a column of lists.")
+
+
+def _select_columns(owners: dict[Role, Draft], given: dict[Role, tuple[str, ...]]) -> None:
+    """Each choice takes from what the more particular ones leave: names, patterns, a bare '*', then usual names."""
+
+    def vagueness(role: Role) -> tuple[bool, bool]:
+        return "*" in given[role][0], given[role] == ("*",)
+
+    for role in sorted((role for role in owners if given[role]), key=vagueness):
+        if given[role] != NONE:
+            draft = owners[role]
+            draft.selections[role] = columns.select_given(role, given[role], draft.table, draft.taken)
+    for role, draft in owners.items():
+        if not given[role] and (usual := columns.select_usual(role, draft.table, draft.taken - set(draft.slices))):
+            draft.selections[role] = usual
 
 
 def _take_fractions_for_scores(draft: Draft) -> None:
@@ -186,7 +195,8 @@ def _pair_single_scores(draft: Draft) -> None:
         draft.partners[Role.SCORE] = label.columns[0]
     elif score.guessed and Role.PRED in draft.selections:
         del draft.selections[Role.SCORE]
-        draft.unseen += [column] if sample.is_empty(column) else []
+        if sample.is_empty(column):
+            draft.unseen.append(column)
     elif not sample.is_empty(column):
         raise UsageError(
             f"Column {column!r} has one score in each row. For a long table, name its labels' column with "

@@ -73,10 +73,13 @@ def select_given(role: Role, given: tuple[str, ...], table: Table, taken: set[st
         columns = tuple(name for name in names if matches(name, text) and name not in taken and not is_index(name))
         if not columns:
             raise UnknownColumn.named(text, [table], option)
-        return Selection(columns, tuple(name[len(prefix) : len(name) - len(suffix)] for name in columns), text)
-    parts = given if len(given) > 1 else [part.strip() for part in text.split(",") if part.strip()] or [text]
+        labels = tuple(name[len(prefix) : len(name) - len(suffix)] for name in columns)
+        return Selection(columns, labels=labels, pattern=text)
+    parts = list(given)
+    if len(given) == 1:
+        parts = [part.strip() for part in text.split(",") if part.strip()] or [text]
     columns = tuple(find_column(part, table, option) for part in parts)
-    return Selection(columns, columns)
+    return Selection(columns, labels=columns)
 
 
 def select_usual(role: Role, table: Table, taken: set[str], names: Sequence[str] = ()) -> Selection | None:

@@ -24,6 +24,8 @@ from mlbatch.sources.projection import Lookout
 from mlbatch.sources.table import Table
 from mlbatch.where.conditions import Condition
 
+_SINGULAR_NAMES = ("label", "tag")
+
 
 @dataclass(frozen=True)
 class Inference:
@@ -49,7 +51,7 @@ def infer(tables: list[Table], settings: Settings, conditions: list[Condition]) 
     declared = declared_vocabulary(drafts, settings)
     for draft in drafts:
         draft.declared = declared
-        draft.readings = [_read(role, draft, has_partner=len(drafts) > 1) for role in draft.selections]
+        draft.readings = [_read(role, draft, has_other_table=len(drafts) > 1) for role in draft.selections]
     assignment.refuse_unclear_conditions(drafts)
     codebook = settle_labels(drafts, declared, settings.ignore_label)
     id_kinds = tuple(
@@ -76,7 +78,7 @@ def infer(tables: list[Table], settings: Settings, conditions: list[Condition]) 
     )
 
 
-def _read(role: Role, draft: Draft, has_partner: bool) -> Reading:
+def _read(role: Role, draft: Draft, has_other_table: bool) -> Reading:
     selection, partner, sample = draft.selections[role], draft.partners.get(role), draft.sample
     if selection.labels:
         reading = read_wide(role, selection, sample)
@@ -89,15 +91,12 @@ def _read(role: Role, draft: Draft, has_partner: bool) -> Reading:
         ignored=draft.settings.ignore_label,
         vocabulary=draft.declared,
     )
-    is_singular = has_partner and bool(draft.ids) and column.lower() in ("label", "tag")
+    # Beside another table, a column called `label` with one label in each cell is most likely long.
+    may_be_long = given.layout is None and has_other_table and bool(draft.ids) and column.lower() in _SINGULAR_NAMES
     if role is Role.SCORE:
         reading = read_scores(column, partner, sample, given)
-    elif (
-        given.layout is LayoutOption.LONG
-        or partner
-        or (given.layout is None and is_singular and holds_one_label(sample, column))
-    ):
-        reading = read_long(role, column, partner, sample, given)
+    elif given.layout is LayoutOption.LONG or partner or (may_be_long and holds_one_label(sample, column)):
+        reading = read_long(role, column, relevance=partner, sample=sample, given=given)
     else:
         reading = read_sets(role, column, sample, given)
     if reading.long and not draft.ids:
@@ -114,9 +113,9 @@ def _ids_rise(draft: Draft) -> bool:
 
 def _side(number: int, draft: Draft, id_kinds: tuple[IdKind, ...]) -> Side:
     listlike = [name for each in draft.readings if each.layout is not Layout.WIDE for name in each.all_columns]
-    typed_slices = [name for name in draft.slices if draft.sample.types(name) == [pa.null()] * len(draft.sample.chunks)]
+    untyped_slices = [name for name in draft.slices if all(map(pa.types.is_null, draft.sample.types(name)))]
     unseen = [
-        name for name in (*listlike, *typed_slices) if name not in draft.table.keys and draft.sample.is_empty(name)
+        name for name in (*listlike, *untyped_slices) if name not in draft.table.keys and draft.sample.is_empty(name)
     ]
     side = Side(
         table=number,

@@ -41,13 +41,17 @@ def declared_vocabulary(drafts: list[Draft], settings: Settings) -> Vocabulary |
 
 def _stored_names(drafts: list[Draft]) -> list[str]:
     """In a wide table, a column's names are those of its 0 and 1, not those of the labels."""
-    stored = [
-        [unicodedata.normalize("NFC", name) for name in names]
-        for draft in drafts
-        for role, selection in draft.selections.items()
-        for column in (selection.columns[0], draft.partners.get(role) if role is Role.SCORE else None)
-        if not selection.labels and (names := draft.table.description.label_names.get(column or ""))
-    ]
+    stored: list[list[str]] = []
+    for draft in drafts:
+        for role, selection in draft.selections.items():
+            if selection.labels:
+                continue
+            columns = [selection.columns[0]]
+            if role is Role.SCORE and role in draft.partners:
+                columns.append(draft.partners[role])
+            for column in columns:
+                if names := draft.table.description.label_names.get(column):
+                    stored.append([unicodedata.normalize("NFC", name) for name in names])
     if any(names != stored[0] or len(set(names)) < len(names) for names in stored):
         raise DataError("The columns' metadata repeat a label name, or list different ones. Write names, not ids.")
     return stored[0] if stored else []
@@ -68,8 +72,8 @@ def settle_labels(drafts: list[Draft], declared: Vocabulary | None, ignored: tup
             return replace(reading, label_kind=kind, lists_negatives=reading.lists_negatives and vocabulary is None)
         assert vocabulary is not None
         if reading.layout is Layout.WIDE:
-            return _in_vocabulary_order(reading, vocabulary, declared is not None, ignored)
-        _check_dense(reading, vocabulary, declared is not None)
+            return _in_vocabulary_order(reading, vocabulary, is_declared=declared is not None, ignored=ignored)
+        _check_dense(reading, vocabulary, is_declared=declared is not None)
         return replace(reading, width=vocabulary.size)
 
     for draft in drafts:
@@ -126,18 +130,17 @@ def _in_vocabulary_order(
 ) -> Reading:
     """Wide tables match by name. The columns come back in code order, less those of ignored labels."""
     names = vocabulary.texts.to_list()
-    places = {name: place for place, name in enumerate(names)}
-    folded = Counter(name.casefold() for name in names)
-    places = {name.casefold(): place for name, place in places.items() if folded[name.casefold()] == 1} | places
+    places = _places_by_spelling(names)
     if is_declared and not vocabulary.is_numeric and places.keys().isdisjoint(reading.labels):
-        places = {str(place): place for place in range(len(names))}
-    columns, strangers = dict[int, str](), []
+        places = {str(place): place for place in range(len(names))}  # No column has a name, so they may have ids.
+    columns: dict[int, str] = {}  # By place in the vocabulary.
+    strangers = []
     for label, column in zip(reading.labels, reading.columns):
         place = places.get(label, places.get(label.casefold()))
-        if place is None or place in columns:
-            strangers += [] if label in ignored else [label]
-        else:
+        if place is not None and place not in columns:
             columns[place] = column
+        elif label not in ignored:
+            strangers.append(label)
     ignoring = {
         place
         for place, name in enumerate(names)
@@ -156,3 +159,10 @@ def _in_vocabulary_order(
     return replace(
         reading, columns=tuple(columns[place] for place in kept), labels=tuple(names[place] for place in kept)
     )
+
+
+def _places_by_spelling(names: list[str]) -> dict[str, int]:
+    """Each name's place; also in lower case, unless two names differ in case alone."""
+    exact = {name: place for place, name in enumerate(names)}
+    folded = Counter(name.casefold() for name in names)
+    return {name.casefold(): place for name, place in exact.items() if folded[name.casefold()] == 1} | exact

@@ -21,6 +21,7 @@ _FILTERED_ROWS = 16_384  # How far into a file to look for rows that pass --wher
 _BYTES = 1 << 17  # Of one column, past which long rows add nothing but time.
 _FEWEST_ROWS = 64  # Of one chunk, however long they are.
 _FILE_BYTES = 4 * _BYTES  # Long rows come in many short chunks, which must not each add their share.
+_MANY_COLUMNS = 200  # From here on, one file is sampled.
 _MOST_FAULTS = 50
 T = TypeVar("T")
 
@@ -97,7 +98,8 @@ class Sampler:
 
     def _first_rows(self, projection: Projection, rows: int) -> Iterator[Chunk]:
         files = self.table.files
-        count = min(len(files), _FILES if len(projection.names) < 200 else 1)
+        count = min(len(files), _FILES if len(projection.names) < _MANY_COLUMNS else 1)
+        # Evenly, from the first file to the last.
         spread = [files[round(step * (len(files) - 1) / max(count - 1, 1))] for step in range(count)]
         has_rows = False
         for number, file in enumerate([*spread, *files]):

@@ -93,9 +93,11 @@ def _are_vectors(reading: Reading, parts: list[Entries], lengths: Array, sample:
 
 
 def _are_padded_sets(matrix: Array) -> bool:
+    """Such as 0, 1, -1: the negative numbers come last, and no row repeats an id."""
     padding = matrix < 0
-    ends_in_padding = (padding[:, 1:] >= padding[:, :-1]).all()
-    return bool(padding.any() and ends_in_padding and max((matrix == label).sum(axis=1).max() for label in (0, 1)) < 2)
+    has_id_after_padding = (padding[:, :-1] & ~padding[:, 1:]).any()
+    repeats_an_id = any((matrix == label).sum(axis=1).max() > 1 for label in (0, 1))
+    return bool(padding.any() and not has_id_after_padding and not repeats_an_id)
 
 
 def _mostly_repeat(parts: list[Entries], given: Given) -> bool:

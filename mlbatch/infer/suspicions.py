@@ -92,8 +92,15 @@ def _unused_scores(draft: Draft, pred: Reading, candidates: list[str]) -> list[W
     watches: list[Watch] = []
     for name in (name for name in candidates if _could_be_scores(sample, name)):
         with suppress(DataError):
-            watch = ParallelLists(pred.columns[0], pred.cells, name, number_style(sample, name, None), False)
-            watches += [watch] if _may_hold(watch, sample) else []
+            watch = ParallelLists(
+                labels=pred.columns[0],
+                label_cells=pred.cells,
+                numbers=name,
+                number_cells=number_style(sample, name, separator=None),
+                numbers_are_used=False,
+            )
+            if _may_hold(watch, sample):
+                watches.append(watch)
     return watches
 
 
@@ -115,5 +122,6 @@ def _unused_labels(draft: Draft, scores: Reading, candidates: list[str], pred: R
                 numbers_are_used=True,
                 dense_order=None if name in own else names,
             )
-            watches += [watch] if _may_hold(watch, sample) else []
+            if _may_hold(watch, sample):
+                watches.append(watch)
     return watches
