@@ -18,7 +18,12 @@ def to_numpy(array: pa.Array) -> Array:
     if pa.types.is_boolean(kind):
         bits = np.unpackbits(np.frombuffer(data, np.uint8), count=array.offset + len(array), bitorder="little")
         return bits[array.offset :].view(bool)
-    letter = "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+    if pa.types.is_floating(kind):
+        letter = "f"
+    elif pa.types.is_unsigned_integer(kind):
+        letter = "u"
+    else:
+        letter = "i"
     start = array.offset * kind.byte_width if len(array) else 0
     return np.frombuffer(data, f"{letter}{kind.byte_width}", len(array), start)
 

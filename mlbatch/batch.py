@@ -83,8 +83,8 @@ class Lists:
         if self.codes is not None and mask.all():
             return self
         entries = np.flatnonzero(mask)
-        offsets = np.searchsorted(entries, self.offsets)
-        if self.codes is None:
+        offsets = np.searchsorted(entries, self.offsets)  # How many kept entries come before each row.
+        if self.codes is None:  # A dense entry's code is its place in its row.
             codes = (entries - np.repeat(self.offsets[:-1], np.diff(offsets))).astype(np.int32)
         else:
             codes = self.codes[entries]
@@ -93,6 +93,7 @@ class Lists:
     def take(self, rows: Array) -> "Lists":
         """These rows; -1 gives an empty one."""
         starts = self.offsets[rows]
+        # Row -1 starts at the last offset and ends at the first, so its length is never above 0.
         offsets = offsets_of(np.maximum(self.offsets[rows + 1] - starts, 0))
         codes, scores = (
             None if part is None else copy_rows(part, starts, offsets) for part in (self.codes, self.scores)
@@ -220,7 +221,9 @@ def hashed(*columns: Column) -> Array:
         hashing.hash_texts(last.offsets, last.entry_codes, out)
     else:
         hashing.hash_integers(np.ascontiguousarray(last).view(np.uint64), out)
-    return hashed(hashed(*earlier) * np.uint64(3) + out) if earlier else out
+    if not earlier:
+        return out
+    return hashed(hashed(*earlier) * np.uint64(3) + out)  # Without the factor, (a, b) would hash like (b, a).
 
 
 class Numbering:
@@ -236,19 +239,29 @@ class Numbering:
 
     def of(self, keys: Array) -> Array:
         if self.count + len(keys) > len(self._known):
-            earlier, room = self.keys, 1 << (self.count + len(keys)).bit_length()
-            self.count, self._known, self._slots = 0, np.empty(room, np.int64), np.zeros(2 * room, np.int32)
-            self.of(earlier)
+            self._grow(self.count + len(keys))
         numbers = np.empty(len(keys), np.int32)
         self.count = hashing.number_keys(keys, self._slots, self._known, self.count, numbers)
         return numbers
+
+    def _grow(self, needed: int) -> None:
+        """The known keys go in again in their order, and so keep their numbers."""
+        earlier = self.keys
+        room = 1 << needed.bit_length()
+        self.count = 0
+        self._known = np.empty(room, np.int64)
+        self._slots = np.zeros(2 * room, np.int32)  # At most half full, so that probes stay short.
+        self.of(earlier)
 
 
 def numbered(*columns: Array) -> tuple[Array, int]:
     """A number for each distinct row of the columns, and how many there are. Only the first may pass 32 bits."""
     numbering = Numbering()
     *earlier, last = columns
-    numbers = numbering.of(
-        numbered(*earlier)[0].astype(np.int64) << 32 | last if earlier else last.astype(np.int64, copy=False)
-    )
+    if earlier:  # The earlier columns' number fills the top half of the key, and the last column the bottom.
+        earlier_numbers, _ = numbered(*earlier)
+        keys = (earlier_numbers.astype(np.int64) << 32) | last
+    else:
+        keys = last.astype(np.int64, copy=False)
+    numbers = numbering.of(keys)
     return numbers, numbering.count

@@ -29,7 +29,10 @@ def write_sample(path: str) -> None:
         for part in range(_FILES):
             truth = random.random((_ROWS, len(topics))) < shares
             truth[~truth.any(axis=1), 0] = True
-            logits = skill * (skill * (truth - 0.5) + random.normal(size=truth.shape)) + np.log(shares / (1 - shares))
+            signal = skill * (truth - 0.5) + random.normal(size=truth.shape)
+            logits = skill * signal + np.log(
+                shares / (1 - shares)
+            )  # Bayes' rule, with each topic's share as its prior.
             sets = {
                 name: [topics[row].tolist() for row in matrix]
                 for name, matrix in (("y_true", truth), ("y_pred", logits > 0))

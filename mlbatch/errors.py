@@ -55,4 +55,6 @@ def counted(number: int, noun: str) -> str:
 
 def printable(text: str) -> str:
     """Users' text, with anything that a terminal or a page would obey spelt out."""
-    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

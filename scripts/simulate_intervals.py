@@ -54,10 +54,10 @@ def simulate(trials: int) -> dict[str, dict[str, float]]:
             "Dependent rows, taken as independent": evaluated(truth, first, grouped, ci=True),
         }
         for case, result in results.items():
-            bounds = result.intervals.items()
-            hits.setdefault(case, Counter()).update(
-                {name: bool(b and b[0] <= known[name] <= b[1]) for name, b in bounds}
-            )
+            case_hits = hits.setdefault(case, Counter())
+            for name, interval in result.intervals.items():
+                if interval and interval[0] <= known[name] <= interval[1]:
+                    case_hits[name] += 1
         changes = mlbatch.compare(results["Independent rows"], evaluated(truth, second, rows, ci=True)).metrics
         called = {name: change["verdict"] != "unclear" for name, change in changes.items()}
         hits.setdefault("Equal models called different", Counter()).update(called)

@@ -25,7 +25,7 @@ class StrictCommand(typer.core.TyperCommand):
         given = list(args)
         rest = super().parse_args(ctx, args)
         options = [each for each in self.params if isinstance(each, typer.core.TyperOption) and not each.multiple]
-        parser = self.make_parser(ctx)
+        parser = self.make_parser(ctx)  # A second parse, in which each option collects all its values.
         for option in options:
             if option.is_flag:
                 for flags, value in ((option.opts, True), (option.secondary_opts, False)):
@@ -64,8 +64,16 @@ def _parameter(name: str) -> inspect.Parameter:
         metavar=about["metavar"] or None,
         show_default=False,
     )
-    kind: Any = bool | None if is_switch else list[str] | None if field.default == () else str | None
+    kind: Any = str | None
+    if is_switch:
+        kind = bool | None
+    elif _is_repeatable(name):
+        kind = list[str] | None
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])
+
+
+def _is_repeatable(name: str) -> bool:
+    return name in _FIELDS and _FIELDS[name].default == ()
 
 
 def gather(flags: dict[str, Any], config: str | None) -> dict[str, Any]:
@@ -98,9 +106,7 @@ def _from_environment() -> dict[str, Any]:
         if not variable.startswith("MLBATCH_") or not text or name == "config":
             continue
         if name in _KEYS:
-            options[name] = (
-                _as_list(variable, text) if name in _FIELDS and _FIELDS[name].default == () and text[0] == "[" else text
-            )
+            options[name] = _as_list(variable, text) if _is_repeatable(name) and text.startswith("[") else text
         elif hint := suggestion(variable, (f"MLBATCH_{key.upper()}" for key in _KEYS), cutoff=0.9):
             # Only a near miss is an error: Kubernetes sets MLBATCH_PORT and the like for a service of that name.
             raise UsageError(f"Unknown variable {variable}.{hint}")

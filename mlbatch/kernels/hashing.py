@@ -5,6 +5,8 @@ from numpy import empty, int64, uint32, uint64
 from mlbatch.arrays import Array
 from mlbatch.kernels.compile import inlined, kernel
 
+_MINUS, _ZERO, _NINE = b"-09"
+
 
 @inlined
 def _mix(value: uint64) -> uint64:
@@ -30,13 +32,13 @@ def _step(state: uint64, byte: int) -> uint64:
 @inlined
 def _finish(state: uint64, data: Array, start: int, done: int, stop: int) -> uint64:
     """Takes in a text's bytes from `done` on. But a text that spells a whole number hashes as that number."""
-    negative = stop - start > 1 and data[start] == 45
-    digit = start + negative
-    whole = 0 < stop - digit <= 20 and (data[digit] != 48 or stop - start == 1)
+    negative = stop - start > 1 and data[start] == _MINUS
+    digit = start + 1 if negative else start
+    whole = 0 < stop - digit <= 20 and (data[digit] != _ZERO or stop - start == 1)
     number = uint64(0)
     while whole and digit < stop:
-        whole = 48 <= data[digit] <= 57
-        number = number * uint64(10) + uint64(data[digit]) - uint64(48)
+        whole = _ZERO <= data[digit] <= _NINE
+        number = number * uint64(10) + uint64(data[digit]) - uint64(_ZERO)
         digit += 1
     if whole:
         return _mix(uint64(0) - number if negative else number)
@@ -51,7 +53,7 @@ def hash_texts(offsets: Array, data: Array, out: Array) -> None:
     seed = uint64(0xCBF29CE484222325)
     for row in range(0, len(out) - 3, 4):
         a, b, c, d, end = offsets[row], offsets[row + 1], offsets[row + 2], offsets[row + 3], offsets[row + 4]
-        shared = min(b - a, c - b, d - c, end - d)
+        shared = min(b - a, c - b, d - c, end - d)  # All four have this many bytes; each finishes the rest alone.
         first = second = third = fourth = seed
         for at in range(shared):
             first, second = _step(first, data[uint64(a + at)]), _step(second, data[uint64(b + at)])
@@ -59,7 +61,7 @@ def hash_texts(offsets: Array, data: Array, out: Array) -> None:
         out[row], out[row + 1], out[row + 2], out[row + 3] = first, second, third, fourth
         for each in range(row, row + 4):
             out[each] = _finish(out[each], data, offsets[each], offsets[each] + shared, offsets[each + 1])
-    for row in range(len(out) // 4 * 4, len(out)):
+    for row in range(len(out) // 4 * 4, len(out)):  # The up to three texts that are left over.
         out[row] = _finish(seed, data, offsets[row], offsets[row], offsets[row + 1])
 
 

@@ -41,12 +41,13 @@ def scan_quotes(data: Array, delimiter: int, columns: int, escapes: bool) -> tup
             while at < size and not is_closed:
                 byte = data[uint64(at)]
                 at += 1
-                reached += byte == delimiter
+                reached += byte == delimiter  # No branch: in prose, the processor could not foresee the commas.
                 if byte > _QUOTE and not escapes:  # Most text, in one test.
                     continue
                 if byte == _QUOTE:
                     is_closed = at < size and data[uint64(at)] != _QUOTE
-                    at += not is_closed
+                    if not is_closed:  # A doubled quote stands for one.
+                        at += 1
                 elif _ends_line(byte):
                     fits_rows &= reached == columns - 1 or at - 1 == line_start
                     has_lines, passed, reached, line_start = True, passed + reached, 0, at

@@ -15,16 +15,18 @@ from mlbatch.storage.locations import reporting_faults
 @reporting_faults()
 def encode(train: str, test: str | None, folder: str) -> int:
     """Writes tmp_train, tmp_test and tmp_class, and returns the number of training classes."""
-    inputs = {"tmp_train": existing_file(train)} | ({} if test is None else {"tmp_test": existing_file(test)})
+    train_file = existing_file(train)
+    test_file = None if test is None else existing_file(test)
     classes: dict[str, int] = {}
     os.makedirs(folder, exist_ok=True)
     # Bad input must leave the files of the last good call as they were.
     with tempfile.TemporaryDirectory(prefix=".mlbatch-", dir=folder) as drafts:
-        for name, file in inputs.items():
-            with open(os.path.join(drafts, name), "wb") as sink:
-                _transform(file, classes, sink)
-            if name == "tmp_train":
-                trained = list(classes)
+        with open(os.path.join(drafts, "tmp_train"), "wb") as sink:
+            _transform(train_file, classes, sink)
+        trained = list(classes)  # Before the test file adds sets of its own.
+        if test_file is not None:
+            with open(os.path.join(drafts, "tmp_test"), "wb") as sink:
+                _transform(test_file, classes, sink)
         if not trained:
             raise NoRowsError(f"{train} has no rows.")
         with open(os.path.join(drafts, "tmp_class"), "wb") as sink:

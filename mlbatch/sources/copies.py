@@ -52,7 +52,9 @@ def _refuse_copied_names(base: str, files: list[File]) -> None:
             originals[name] = ""
         elif not is_value and (original := _COPY_MARK.sub("", name)) != name:
             originals[name] = original
-    for path, file in paths.items() if originals else ():
+    if not originals:
+        return
+    for path, file in paths.items():
         parts = path.split("/")
         for place, name in enumerate(parts):
             if name not in originals:

@@ -19,6 +19,7 @@ RUN_MANIFEST = "statistics/mlbatch-run.json"
 RUN_FILES = ("per_label.parquet", "slices.parquet", "report.html", "result.json")
 STATISTIC_ENDING = ".mlbatch.parquet"
 CACHE_ENDING = ".mlbatch-cache"
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -56,7 +57,13 @@ def file_at(location: Location, info: fs.FileInfo | None = None) -> File:
     modified = (info.mtime_ns or 0) // 10**9
     # Size and time tell a replaced object, unless it is replaced in the second in which it was written.
     fresh = abs(time.time() - modified) < 3
-    return File(str(location), info.size, location, modified, location.version() if fresh else None)
+    return File(
+        name=str(location),
+        size=info.size,
+        location=location,
+        modified=modified,
+        version=location.version() if fresh else None,
+    )
 
 
 def _is_hidden(name: str, is_file: bool) -> bool:
@@ -87,7 +94,11 @@ class _Walker:
             for depth, part in enumerate(parts):
                 if part in MARKERS:
                     self.markers.add(folder / "/".join(parts[: depth + 1]))
-            if not info.is_file or _is_hidden(name, True) or any(_is_hidden(part, False) for part in folders):
+            if (
+                not info.is_file
+                or _is_hidden(name, is_file=True)
+                or any(_is_hidden(part, is_file=False) for part in folders)
+            ):
                 continue
             if "" in folders:
                 raise DataError(f"The key {info.path!r} holds '//', so it cannot be opened. Copy it to a key without.")
@@ -167,11 +178,10 @@ def hive_keys(path: str) -> dict[str, str | None]:
     """The `key=value` folders of a file's path."""
     pairs = (part.partition("=") for part in path.split("/")[:-1])
     return {
-        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for key, equals, value in pairs
-        if equals and key
+        unquote(key): None if value == _HIVE_NULL else unquote(value) for key, equals, value in pairs if equals and key
     }
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:
+    """Sorts part-2 before part-10. The split puts the numbers at the odd places."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))], name

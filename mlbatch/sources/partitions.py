@@ -1,5 +1,6 @@
 """Cuts tables into partitions, and packs those into tasks."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -15,7 +16,7 @@ T = TypeVar("T")
 
 def task_bytes(total: int, workers: int, fewest_rounds: int) -> int:
     """Few and equal tasks, in whole rounds of the workers: each one's counts must be merged, which may be many."""
-    rounds = max(fewest_rounds, -(-total // (workers * _LARGEST_TASK)))
+    rounds = max(fewest_rounds, math.ceil(total / (workers * _LARGEST_TASK)))
     return max(_SMALLEST_TASK, total // (rounds * workers) + 1)
 
 
@@ -24,7 +25,8 @@ def pack(items: Iterable[tuple[T, int]], size: int) -> list[list[T]]:
     packs: dict[int, list[T]] = {}
     before = 0
     for item, weight in items:
-        packs.setdefault((before + weight // 2) // size, []).append(item)
+        middle = before + weight // 2  # An item goes where most of it lies.
+        packs.setdefault(middle // size, []).append(item)
         before += weight
     return list(packs.values())
 
@@ -58,7 +60,8 @@ def split(counted: Sequence[FileBlocks], size: int) -> list[tuple[Partition, int
             continue
         rows = max(sum(blocks), 1)
         packs = pack(((block, block * file.size // rows) for block in blocks), size)
-        for start, stop in pairwise([0, *accumulate(map(sum, packs or [[0]]))]):
+        rows_in_packs = [sum(some) for some in packs] or [0]  # An empty file is still read, to check its columns.
+        for start, stop in pairwise([0, *accumulate(rows_in_packs)]):
             partitions.append((Partition(file, start, stop, rows_before), cost(file) * (stop - start) // rows))
         rows_before += sum(blocks)
     return partitions
@@ -79,7 +82,7 @@ def row_ranges(counted: Sequence[FileBlocks], ends: Sequence[int]) -> list[list[
             while ends[index] <= position:
                 index += 1
             stop = min(last, ends[index])
-            ranges[index].append(Partition(file, position - first, stop - first, first))
+            ranges[index].append(Partition(file, start=position - first, stop=stop - first, rows_before=first))
             position = stop
         first = last
     return ranges

@@ -36,11 +36,8 @@ class Location:
             return cls(os.path.abspath(os.path.expanduser(unquote(match["path"]) if match else text)))
         scheme, path, query = match["scheme"].replace("s3a", "s3"), match["path"].rstrip("/"), match["query"] or ""
         host = path.partition("/")[0]
-        if (
-            re.match(r"[^/]*:.*@", path)
-            or "@" in query
-            or any(key not in _PUBLIC_OPTIONS for key, _ in parse_qsl(query))
-        ):
+        has_password = re.match(r"[^/]*:.*@", path) or "@" in query
+        if has_password or any(key not in _PUBLIC_OPTIONS for key, _ in parse_qsl(query)):
             raise UsageError(
                 f"A {scheme}:// URI holds credentials or an option other than {listed(_PUBLIC_OPTIONS)}. "
                 "Give credentials through the environment or a profile, so that they stay out of logs and results."

@@ -59,7 +59,10 @@ class Condition:
 def passing(conditions: Sequence[Condition], chunk: Chunk, text_types: Mapping[str, TextType]) -> Array:
     """The rows for which every condition is true."""
     passed = np.ones(chunk.rows, bool)
-    for condition in conditions if chunk.rows else ():
+    if not chunk.rows:
+        return passed
+    for condition in conditions:
+        # A folder's keys are the same in every row, so one row answers for all.
         is_on_folders = not chunk.columns.keys() & condition.columns.values()
         tested = replace(chunk, rows=1) if is_on_folders else chunk
         passed &= condition.mask(tested.column, text_types, tested.rows, chunk.partition.file.name)

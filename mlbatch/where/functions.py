@@ -29,6 +29,7 @@ from mlbatch.where.values import (
 
 Operator = Callable[[pl.Expr, pl.Expr], pl.Expr]
 _UNITS = {"second": DAY // 86_400, "minute": DAY // 1440, "hour": DAY // 24, "day": DAY, "week": 7 * DAY}
+_FLOATS = (Kind.FLOAT, Kind.DOUBLE)
 _DATE_PARTS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
 
 
@@ -108,14 +109,15 @@ def truncated(combine: Operator, left: Value, right: Value) -> Value:
         raise Mismatch("% and // take whole numbers")
     top, bottom = left.expression, right.expression
     size = combine(top.abs(), pl.when(bottom != 0).then(bottom.abs()))
-    is_negative = top < 0 if combine is operator.mod else (top < 0) != (bottom < 0)
+    # A remainder has the sign of the top, and a quotient that of the product.
+    is_negative = (top < 0) if combine is operator.mod else (top < 0) != (bottom < 0)
     return derived(pl.when(is_negative).then(wide(0) - size).otherwise(size), Kind.EXACT, left, right)
 
 
 def negated(value: Value) -> Value:
     (value,) = _numbers(value)
     flipped = wide(0) - value.expression if value.kind is Kind.EXACT else -value.expression
-    literal = value.literal and f"-{value.literal}".removeprefix("--")
+    literal = f"-{value.literal}".removeprefix("--") if value.literal else value.literal
     return replace(value, expression=flipped, literal=literal, text=None)
 
 
@@ -243,8 +245,8 @@ def cast(value: Value, kind: Kind) -> Value:
         return truth(value)
     if kind is Kind.DATE and value.kind in TIMES:
         return derived(value.expression // wide(DAY) * wide(DAY), kind, value)
-    is_widening = any(kind in family and value.kind in family for family in (NUMBERS[1:], TIMES, (kind,)))
-    if (is_widening and not value.scale) or (value.kind is Kind.EXACT and kind in NUMBERS[1:]):
+    is_widening = any(kind in family and value.kind in family for family in (_FLOATS, TIMES, (kind,)))
+    if (is_widening and not value.scale) or (value.kind is Kind.EXACT and kind in _FLOATS):
         return replace(converted(value, kind), text=None, literal=None)
     raise Mismatch(f"it cannot cast {value.kind.value} to that type. For a whole number, use floor, ceil or round")
 

@@ -220,7 +220,9 @@ class _Translator:
     def _column(self, node: exp.Column) -> Value:
         reference = reference_of(node, self.has_table_names)
         value = self.columns[reference.column]
-        for name in reference.fields if value.kind is not Kind.NULL else ():
+        if value.kind is Kind.NULL:  # A file with only nulls here gives the column no fields.
+            return value
+        for name in reference.fields:
             fields = value.dtype.to_schema() if value.dtype == pl.Struct else {}
             if (spelling := spelt_as(name, list(fields))) is None:
                 raise Mismatch(f"it is no struct with a field {name!r}")

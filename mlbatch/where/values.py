@@ -91,12 +91,10 @@ def value_of(expression: pl.Expr, dtype: Any) -> Value:
         return Value(expression.cast(pl.Int128), Kind.EXACT, digits=10 if dtype in _NARROW else 20)
     if dtype.is_decimal():
         return Value(expression.to_physical(), Kind.EXACT, scale=dtype.scale, digits=dtype.precision)
+    if dtype == pl.Float64:
+        return derived(expression, Kind.DOUBLE)
     if dtype.is_float():
-        return (
-            derived(expression, Kind.DOUBLE)
-            if dtype == pl.Float64
-            else derived(expression.cast(pl.Float32), Kind.FLOAT)
-        )
+        return derived(expression.cast(pl.Float32), Kind.FLOAT)
     if dtype == pl.Date:
         return Value(expression.to_physical().cast(pl.Int128) * wide(DAY), Kind.DATE)
     if dtype in (pl.Datetime, pl.Duration):

@@ -26,7 +26,10 @@ _CHECKS: dict[Check, Callable[[CheckInput], Iterable[str]]] = {
 
 def run_checks(data: CheckInput, accepted: Collection[Check]) -> list[Check]:
     """Stops the run unless each check that fires is accepted. Returns those."""
-    problems = {check: found for check, find in _CHECKS.items() if (found := list(dict.fromkeys(find(data))))}
+    problems: dict[Check, list[str]] = {}
+    for check, find in _CHECKS.items():
+        if found := list(dict.fromkeys(find(data))):
+            problems[check] = found
     lines = [
         f"{' '.join(found)} If the data is right as read, give --accept {check}."
         for check, found in problems.items()

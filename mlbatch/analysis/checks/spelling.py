@@ -66,7 +66,8 @@ def _differ_only_in_spelling(true: pl.Series, predicted: pl.Series) -> bool:
             shared = _loosely(ours).is_in(_loosely(theirs).implode()).sum()
             affixes = our_affix + their_affix
             # One match by a plain prefix may be chance: toxic, and not_toxic.
-            if shared >= (1 if not affixes or _MARKED_PREFIX.search(affixes) else 2):
+            matches_needed = 1 if not affixes or _MARKED_PREFIX.search(affixes) else 2
+            if shared >= matches_needed:
                 return True
     return False
 

@@ -30,7 +30,10 @@ class _Lists:
     @property
     def one_length(self) -> int | None:
         """The length of every list, if a vector could have it."""
-        return next(iter(self.lengths)) if len(self.lengths) == 1 and self.width in (None, *self.lengths) else None
+        if len(self.lengths) != 1:
+            return None
+        (length,) = self.lengths
+        return length if self.width in (None, length) else None
 
     @property
     def repeating_rows(self) -> int:
@@ -38,7 +41,8 @@ class _Lists:
 
 
 def vectors_read_as_sets(data: CheckInput) -> Iterator[str]:
-    for role in (Role.TRUTH,) if data.decides else (Role.TRUTH, Role.PRED):
+    roles = (Role.TRUTH,) if data.decides else (Role.TRUTH, Role.PRED)
+    for role in roles:
         reading = data.readings.get(role)
         if reading is None or reading.layout is not Layout.SET:
             continue
@@ -93,7 +97,7 @@ def _are_whole_scores(lists: _Lists, data: CheckInput) -> bool:
 
 def _lists_of(reading: Reading, labels: pl.Series, data: CheckInput) -> _Lists:
     lengths, repeats = data.sizes(reading.role), data.repeats(reading.role)
-    for length, size, rows in repeats:
+    for length, size, rows in repeats:  # These rows were counted by their distinct labels.
         lengths[size] -= rows
         lengths[length] += rows
     del lengths[0]
@@ -106,7 +110,7 @@ def _lists_of(reading: Reading, labels: pl.Series, data: CheckInput) -> _Lists:
 
     ids, every = as_ids(labels), as_ids(pl.concat([data.true_labels, data.model_labels]))
     return _Lists(
-        lengths=+lengths,
+        lengths=Counter({length: rows for length, rows in lengths.items() if rows > 0}),
         repeats=repeats,
         values=len(labels),
         ids=set(ids.sort().head(3)) if len(ids) == len(labels) else None,

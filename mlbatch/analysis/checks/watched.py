@@ -74,7 +74,7 @@ def single_label_scores(data: CheckInput) -> Iterator[str]:
     """The default threshold changes nothing where it picks one label in every row."""
     other_sums = data.statistics.get("other_sums")
     is_softmax = other_sums is not None and not other_sums["rows"].sum()
-    if is_softmax and set(data.sizes(Role.TRUTH)) == {1} != set(data.sizes(Role.PRED)):
+    if is_softmax and set(data.sizes(Role.TRUTH)) == {1} and set(data.sizes(Role.PRED)) != {1}:
         yield (
             "Every row has one true label and scores that sum to 1, as from a single-label model, but at the default "
             "threshold of 0.5 some rows predict nothing. To predict each row's best label, give --top-k 1; to keep "

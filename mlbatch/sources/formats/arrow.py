@@ -34,7 +34,8 @@ class ArrowFormat(Format):
 
 
 def sliced(batch: pa.RecordBatch, projection: Projection) -> Iterator[pa.RecordBatch]:
-    rows = projection.rows_for(batch.nbytes / 4 / max(batch.num_rows, 1))
+    cells = batch.nbytes / 4  # A label or a score takes about four bytes.
+    rows = projection.rows_for(cells / max(batch.num_rows, 1))
     return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
 
 
@@ -52,7 +53,8 @@ def _open(file: File) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
             yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
     else:
         with open_bytes(file) as source:
-            source.read(len(_MAGIC) * has_footer)  # After its magic bytes, a file is a stream.
+            if has_footer:
+                source.read(len(_MAGIC))  # After its magic bytes, a file is a stream.
             stream = pa.ipc.open_stream(source, options=options)
             yield stream.schema, iter(stream) if has_footer else _to_the_end(stream, source, file)
 

@@ -106,7 +106,7 @@ class HeaderFinder:
 
     def _given_header(self, rows: list[_Row], file: str) -> _Row:
         """Where the user names the columns, every line is a row, unless it spells just those names."""
-        no_header = _Row(0, 0, list(self.given_names))
+        no_header = _Row(first_line=0, next_line=0, cells=list(self.given_names))
         if not rows:
             return no_header
         first = rows[0]
@@ -130,7 +130,8 @@ class HeaderFinder:
         width = _usual_width(rows)
         for row, following in zip(rows, [*rows[1:], None]):
             is_full = _is_full(row.cells, width)
-            if self._familiar(row) > (0 if is_full else 1):
+            names_needed = 1 if is_full else 2  # A title may hold one familiar word by chance.
+            if self._familiar(row) >= names_needed:
                 return row
             is_set_apart = row.cells[0].startswith(("#", "sep=")) or (
                 following and following.first_line > row.next_line

@@ -22,6 +22,7 @@ from mlbatch.sources.table import Description, File, Format, Partition
 # The labels end at the first space that is not beside a comma. A first word with a colon is a feature.
 _LABELS = r"^[ \t]*(?:[^ \t:,]+[ \t]*,[ \t]*)*[^ \t:,]*(?:[ \t]|$)"
 _HEADER = re.compile(r"\s*[0-9]{1,18}(\s+[0-9]{1,18}){1,2}\s*")
+_HEADER_WITH_FEATURES = 3  # Numbers: rows, features and labels.
 _PAIRS = r"^\s*(?:[^\s:,]+:[^\s:,]+[\s,]*)*$"
 
 
@@ -67,7 +68,7 @@ class LibsvmFormat(Format):
             if header is None:
                 header = [int(number) for number in lines[0].split()] if _HEADER.fullmatch(lines[0]) else []
                 lines = lines[1:] if header else lines
-            if len(header) == 3 or (self.is_truth and not header):
+            if len(header) == _HEADER_WITH_FEATURES or (self.is_truth and not header):
                 break
             if lines.str.contains(r"\S").any():
                 return header, lines.str.contains(_PAIRS).all()

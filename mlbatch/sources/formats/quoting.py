@@ -67,7 +67,8 @@ class RowCutter:
         if self.quote is Quote.NONE or not (escapes or b'"' in text):
             line_feed = text.rfind(b"\n")
             last = max(line_feed, text.rfind(b"\r", line_feed + 1))
-            return last + 1 if last >= 0 else -1, -1, -1, -1, -1
+            end = last + 1 if last >= 0 else -1
+            return end, -1, -1, -1, -1  # With no quotes, there is none of the other places that `scan_quotes` finds.
         return scan_quotes(np.frombuffer(text, np.uint8), ord(self.delimiter), self.columns, escapes)
 
     def _stray(self, text: bytes, start: int, problem: str) -> DataError:
