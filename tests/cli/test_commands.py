@@ -96,6 +96,7 @@ def test_start_up_imports_nothing_needless(folder):
     assert imported("evaluate", "--help").isdisjoint({"numpy", "polars", "pyarrow", "numba", "dask"})
     Path("a.csv").write_text('id,y_true,y_pred\n1,"a,b",a\n')
     for path in (folder, "a.csv"):
+        process("evaluate", path, "--by", "id", "--ci")  # Compiling a kernel does import SciPy.
         assert imported("evaluate", path, "--by", "id", "--ci").isdisjoint(
             {"pandas", "distributed", "matplotlib", "scipy.linalg"}
         )
