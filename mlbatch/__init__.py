@@ -8,31 +8,49 @@ from mlbatch.version import __version__
 
 if TYPE_CHECKING:
     from mlbatch.api import compare, evaluate, load, merge, tune
+    from mlbatch.metrics.custom import counts_metric
+    from mlbatch.metrics.metric import Metric
     from mlbatch.result import Comparison, Result, Tuning
+    from mlbatch.stats.schema import Schema
+    from mlbatch.stats.statistic import Input, Statistic
 
 __all__ = [
     "Comparison",
     "DataError",
+    "Input",
+    "Metric",
     "MlbatchError",
     "NoRowsError",
     "Result",
     "RunError",
+    "Schema",
+    "Statistic",
     "Tuning",
     "UsageError",
     "__version__",
     "compare",
+    "counts_metric",
     "evaluate",
     "load",
     "merge",
     "tune",
 ]
+_HOMES = {
+    "api": ("compare", "evaluate", "load", "merge", "tune"),
+    "metrics.custom": ("counts_metric",),
+    "metrics.metric": ("Metric",),
+    "result": ("Comparison", "Result", "Tuning"),
+    "stats.schema": ("Schema",),
+    "stats.statistic": ("Input", "Statistic"),
+}
 
 
 def __getattr__(name: str) -> Any:
     # Polars, PyArrow and Numba take most of a second to import, which `--help` must not pay.
-    if name not in __all__:
-        raise AttributeError(f"module 'mlbatch' has no attribute {name!r}")
-    return getattr(import_module("mlbatch.result" if name[0].isupper() else "mlbatch.api"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"mlbatch.{module}"), name)
+    raise AttributeError(f"module 'mlbatch' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -7,24 +7,29 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
-
-import numpy as np
-import polars as pl
 
 from mlbatch import settings as parsing
 from mlbatch.analysis.comparison import Differences
-from mlbatch.analysis.findings import with_metrics
-from mlbatch.analysis.gates import Gate, judge, parse_gates
-from mlbatch.analysis.run import Run, merge_runs
-from mlbatch.analysis.tuning import Objective, thresholds_for
+from mlbatch.analysis.figures import Figures
+from mlbatch.analysis.gates import Gate, can_judge, check_gates, parse_gates
+from mlbatch.analysis.judging import judge
+from mlbatch.analysis.tuning import Objective
 from mlbatch.engine.graph import Progress
 from mlbatch.errors import DataError, UsageError, listed
-from mlbatch.metrics.catalog import find_metric, find_metrics
-from mlbatch.pipeline.running import count_run
+from mlbatch.metrics.lookup import find_metrics
+from mlbatch.metrics.metric import Metric
+from mlbatch.pipeline.baseline import check_baseline, check_baseline_against_plan
+from mlbatch.pipeline.run import run_job
 from mlbatch.pipeline.tables import open_tables
+from mlbatch.pipeline.tune import tune_thresholds
 from mlbatch.result import Comparison, Result, Tuning
-from mlbatch.saved import check_destination, load_run
+from mlbatch.runs.loading import load_run
+from mlbatch.runs.merging import merge_runs
+from mlbatch.runs.run import Run
+from mlbatch.runs.saving import check_destination
+from mlbatch.runs.stored_metrics import with_zero_rules
 from mlbatch.settings import Settings, flag_name
 from mlbatch.sources.table import Table
 from mlbatch.storage.locations import Location, reporting_faults
@@ -32,6 +37,7 @@ from mlbatch.version import __version__
 
 Saved = str | os.PathLike[str] | Result
 _log = logging.getLogger("mlbatch")
+_UNPAIRED = "The baseline is on other rows, so changes from it are unpaired."
 _first_caller: list[int] = []  # The id of the process.
 
 
@@ -55,47 +61,101 @@ def evaluate(predictions: Any, labels: Any = None, *, progress: Progress | None 
     The options are the flags of `mlbatch evaluate`, as keywords. A failed gate raises nothing: see `Result.passed`.
     """
     settings = Settings.parse(options)
+    # Every mistake that needs no data is refused before any is listed or read.
+    gates = parse_gates(settings.gate, among=find_metrics(settings.metric))
     baseline = None if settings.baseline is None else _run_of(settings.baseline)
-    gates = parse_gates(settings, baseline)
+    check_gates(gates, has_intervals=settings.ci, by=[cross.split(",") for cross in settings.by], baseline=baseline)
+    check_baseline(baseline, settings)
     if settings.output:
         check_destination(Location.parse(settings.output))
-    tables = _open(predictions, labels, settings)
-    run, _ = count_run(tables, settings, [gate.metric for gate in gates if gate.metric], progress)
-    return _finished(_judged(Result(run), gates, baseline), settings.output)
+    run, figures, _ = run_job(
+        _open(predictions, labels, settings),
+        settings,
+        also=_metrics_of(gates),
+        progress=progress,
+        approve=partial(check_baseline_against_plan, baseline),
+    )
+    return _finished(_judged(run, gates, baseline, figures), settings.output)
 
 
 @_entry_point()
-def load(run: Saved, metric: str | Iterable[str] = (), per_label: bool | None = None) -> Result:
-    """Opens a saved run, with its own metrics or any others that its statistics allow."""
-    return Result(_shown(_run_of(run), metric, per_label))
+def load(
+    run: Saved,
+    metric: Any = (),
+    per_label: bool | None = None,
+    *,
+    gate: str | Iterable[str] = (),
+    baseline: Saved | None = None,
+    zero_division: Any = None,
+    both_empty: Any = None,
+    output: Any = None,
+) -> Result:
+    """Opens a saved run, with its own metrics or any others that its statistics allow.
+
+    New gates, or new rules for 0/0, replace the gates that it was saved with.
+    """
+    settings = Settings.parse({"metric": metric, "gate": gate})
+    shown = _refinished(_with_metrics(_run_of(run), settings.metric), zero_division, both_empty)
+    shown = shown if per_label is None else replace(shown, per_label=per_label)
+    if not settings.gate and baseline is None:
+        return _finished(Result(shown), output)
+    before = None if baseline is None else _refinished(_run_of(baseline), zero_division, both_empty)
+    gates = _gates_on(shown, settings.gate, before)
+    return _finished(_judged(_with_gates_metrics(shown, gates), gates, before), output)
 
 
 @_entry_point()
 def merge(
-    *runs: Saved | Iterable[Saved], metric: str | Iterable[str] = (), per_label: bool | None = None, output: Any = None
+    *runs: Saved | Iterable[Saved],
+    metric: Any = (),
+    per_label: bool | None = None,
+    output: Any = None,
+    zero_division: Any = None,
+    both_empty: Any = None,
 ) -> Result:
     """One result from runs over different rows, the same as one run over them all."""
-    started = time.perf_counter()
+    started, choices = time.perf_counter(), Settings.parse({"metric": metric}).metric
     every = [
         _run_of(run) for each in runs for run in ([each] if isinstance(each, str | os.PathLike | Result) else each)
     ]
     if not every:
         raise UsageError("Give the runs to merge.")
-    run = _shown(merge_runs(every), metric, per_label)
-    run.facts.update(seconds=round(time.perf_counter() - started, 3), version=__version__)
-    return _finished(Result(run), output)
+    if choices:  # Then no note need say which of their own metrics are lost.
+        every = [replace(run, metrics=[]) for run in every]
+    run = _with_metrics(merge_runs([_refinished(run, zero_division, both_empty) for run in every]), choices)
+    if not run.metrics:
+        raise DataError(run.notes[-1])
+    run.provenance.update(seconds=round(time.perf_counter() - started, 3), version=__version__)
+    return _finished(Result(run if per_label is None else replace(run, per_label=per_label)), output)
 
 
 @_entry_point()
-def compare(baseline: Saved, candidate: Saved, metric: str | Iterable[str] = ()) -> Comparison:
-    """How the candidate differs from the baseline, on the same rows and truth."""
-    comparison = Comparison(*(_shown(_run_of(run), metric, None) for run in (baseline, candidate)))
-    if not comparison.same_rows:
+def compare(
+    baseline: Saved,
+    candidate: Saved,
+    metric: Any = (),
+    *,
+    gate: str | Iterable[str] = (),
+    unpaired: bool = False,
+    zero_division: Any = None,
+    both_empty: Any = None,
+) -> Comparison:
+    """How the candidate differs from the baseline, on the same rows and truth unless `unpaired` allows others."""
+    settings = Settings.parse({"metric": metric, "gate": gate})
+    before, after = (
+        _refinished(_with_metrics(_run_of(run), settings.metric), zero_division, both_empty)
+        for run in (baseline, candidate)
+    )
+    gates = _gates_on(after, settings.gate, before)
+    after = _with_gates_metrics(after, gates)
+    comparison = Comparison(before, after)
+    if not comparison.same_rows and not unpaired:
         raise DataError(
-            f"The runs differ in their rows or truth "
-            f"({comparison.baseline.rows:,} and {comparison.candidate.rows:,} rows). "
-            "Evaluate both models on the same rows, or gate on delta(...) with --baseline, which allows other rows."
+            f"The runs differ in their rows or truth ({comparison.baseline.rows:,} and {comparison.candidate.rows:,} "
+            "rows). Evaluate both models on the same rows, or allow other rows with --unpaired."
         )
+    findings = Result(after)
+    comparison.gates.extend(judge(each, findings, comparison) for each in gates)
     for note in comparison.notes:
         _log.warning(note)
     return comparison
@@ -119,44 +179,12 @@ def tune(
         min_precision = parsing.parsed("min_precision", parsing.number(0, 1 + 1e-15), min_precision)
     objective = Objective(Fraction(f"{parsing.parsed('beta', parsing.number(0.001, 1000), beta):.3f}"), min_precision)
     settings = Settings.parse(options)
-    has_default = settings.threshold is not None or not settings.raw_scores
-    default = 0.5 if settings.threshold is None else settings.threshold
-    settings = replace(settings, threshold=default, metric=tuple(objective.metrics))
-    run, job = count_run(
-        _open(predictions, labels, settings), settings, [find_metric("average_precision_macro")], progress, objective
-    )
-    before, rule = Result(run), job.plan.recipe.rule
-    assert rule is not None
-    least = (
-        parsing.parsed("min_support", parsing.whole(1, 2**62), min_support)
-        * before.split().whole.weight[0]
-        / before.rows
-    )
-    steps = run.statistics.get(
-        "curve_points", pl.DataFrame(schema=dict.fromkeys(("label", "score", "tp", "fp", "support"), pl.Float64))
-    )
-    steps = steps.filter(pl.col("support") >= least * (1 - 1e-12)).with_columns(pl.col("label").cast(pl.String))
-    tuned = dict(zip(steps["label"], thresholds_for(steps["score"].to_numpy(), rule).tolist()))
-    names = run.labels.cast(pl.String).to_list()
-    if not has_default and (untuned := [name for name in names if name not in tuned]):
-        raise UsageError(f"{listed(untuned, 3)} cannot be tuned, and --raw-scores has no default. Give --threshold.")
-    thresholds = {name: tuned.get(name, default) for name in names}
-    after = Result(count_run(job.tables, replace(settings, thresholds=thresholds), (), progress)[0])
-    applied = steps.join(after.per_label.with_columns(pl.col("label").cast(pl.String)), "label", suffix="_applied")
-    if not all(np.allclose(applied[name], applied[f"{name}_applied"], 1e-11, 0) for name in ("tp", "fp")):
-        raise DataError(
-            "No probability tells some of these scores apart from their neighbours. Tune with --raw-scores."
-        )
-    return Tuning(
-        thresholds,
-        {name: before.metrics[name] if has_default else None for name in after.metrics},
-        after.metrics,
-        [n for n in names if n not in tuned],
-    )
+    min_support = parsing.parsed("min_support", parsing.whole(1, 2**62), min_support)
+    tuned = tune_thresholds(_open(predictions, labels, settings), settings, objective, min_support, progress)
+    return Tuning(thresholds=tuned.thresholds, before=tuned.before, after=tuned.after, untuned=tuned.untuned)
 
 
 def _open(predictions: Any, labels: Any, settings: Settings) -> list[Table]:
-    find_metrics(settings.metric)  # A mistyped name should not wait for a listing.
     return open_tables([predictions] if labels is None else [predictions, labels], settings)
 
 
@@ -164,18 +192,49 @@ def _run_of(run: Saved) -> Run:
     return run.run if isinstance(run, Result) else load_run(Location.parse(os.fspath(run)))
 
 
-def _shown(run: Run, metric: str | Iterable[str], per_label: bool | None) -> Run:
-    run = with_metrics(run, parsing.parsed("metric", parsing.words, metric))
-    return run if per_label is None else replace(run, per_label=per_label)
+def _with_metrics(run: Run, choices: tuple[Any, ...]) -> Run:
+    metrics = find_metrics(choices, run.allows, among=run.metrics)
+    if lacking := [metric.name for metric in metrics if not run.allows(metric)]:
+        raise UsageError(f"The run lacks the statistics for {listed(lacking)}. Evaluate again with -m.")
+    return replace(run, metrics=metrics) if metrics else run
 
 
-def _judged(result: Result, gates: list[Gate], baseline: Run | None) -> Result:
-    differences = None if baseline is None else Differences(baseline, result.run)
+def _refinished(run: Run, zero_division: Any, both_empty: Any) -> Run:
+    rules = Settings.parse({"zero_division": zero_division, "both_empty": both_empty})
+    refinished = with_zero_rules(run, None if zero_division is None else rules.zero_division, rules.both_empty)
+    if run.metrics and not refinished.metrics:
+        raise UsageError(refinished.notes[-1])
+    return refinished
+
+
+def _metrics_of(gates: list[Gate]) -> list[Metric]:
+    return [gate.metric for gate in gates if gate.metric]
+
+
+def _gates_on(run: Run, texts: tuple[str, ...], baseline: Run | None) -> list[Gate]:
+    gates = parse_gates(texts, among=run.metrics)
+    check_gates(gates, has_intervals=bool(run.ci_level), by=run.by, baseline=baseline)
+    if lacking := [gate.text for gate in gates if not can_judge(gate, run)]:
+        raise UsageError(f"The run lacks the statistics for the gate {listed(lacking)}. Evaluate again with it.")
+    return gates
+
+
+def _with_gates_metrics(run: Run, gates: list[Gate]) -> Run:
+    metrics = {metric.name: metric for metric in (*run.metrics, *_metrics_of(gates))}
+    return replace(run, metrics=list(metrics.values()))
+
+
+def _judged(run: Run, gates: list[Gate], baseline: Run | None, figures: dict[int, Figures] | None = None) -> Result:
+    """In place of any gates and baseline that the run had."""
+    differences = None if baseline is None else Differences(baseline, run)
+    provenance = {key: value for key, value in run.provenance.items() if not key.startswith("baseline_")}
+    notes = [note for note in run.notes if note != _UNPAIRED]
     if differences is not None:
-        result.run.facts["baseline_paired"] = differences.paired
-        if not differences.paired:
-            result.run.notes.append("The baseline is on other rows, so changes from it are unpaired.")
-    result.run.gates.extend(judge(gate, result, differences) for gate in gates)
+        provenance["baseline_paired"] = differences.paired
+        provenance["baseline_conventions"] = differences.baseline.run.conventions.to_dict()
+        notes += [] if differences.paired else [_UNPAIRED]
+    result = Result(replace(run, provenance=provenance, notes=notes, gates=[]), figures)
+    result.run.gates.extend([judge(gate, result, differences) for gate in gates])
     return result
 
 

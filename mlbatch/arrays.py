@@ -98,3 +98,11 @@ def filled_cells(array: pa.Array) -> Array:
         return to_numpy(array.is_valid())
     texts = to_polars(plain(array)).cast(pl.String, strict=False)
     return (texts.str.strip_chars() != "").fill_null(False).to_numpy()
+
+
+def places_in(values: pl.Series, distinct: pl.Series) -> Array:
+    """Where each value stands among the distinct ones; -1 for one that is not there."""
+    if not len(values) or not len(distinct):
+        return np.full(len(values), -1, np.int32)
+    places = pl.int_range(len(distinct), dtype=pl.Int32, eager=True)
+    return values.replace_strict(distinct, places, default=-1, return_dtype=pl.Int32).to_numpy()

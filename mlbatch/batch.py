@@ -52,6 +52,11 @@ class Lists:
         assert self.scores is not None
         return self.scores
 
+    @property
+    def entry_rows(self) -> Array:
+        """The row of each entry."""
+        return self.spread(np.arange(len(self), dtype=np.int32))
+
     @cached_property
     def extent(self) -> int:
         """How many slots an array needs for the codes to index it. Read unsigned, a negative code is 2^31 or more."""
@@ -205,11 +210,26 @@ def look_up(values: Array, indices: Array) -> Array:
     return out
 
 
+def group_offsets(groups: Array, count: int) -> Array:
+    """Where each group starts once equal groups are gathered."""
+    sizes, nothing = np.zeros(count, np.int64), np.empty(0, np.uint8)
+    lists.deal_by_group(groups, nothing, sizes, nothing)
+    return offsets_of(sizes)
+
+
+def gathered_by_group(values: Array, groups: Array, offsets: Array) -> Array:
+    """It reads in order, which for large arrays is far faster than to take them in the groups' order."""
+    out, bits = np.empty_like(values), f"u{values.itemsize}"
+    lists.deal_by_group(groups, values.view(bits), offsets.copy(), out.view(bits))
+    return out
+
+
 def order_by_group(groups: Array, count: int) -> tuple[Array, Array]:
     """The stable order that gathers equal groups, and where each group starts in it."""
-    offsets = offsets_of(np.bincount(groups, minlength=count))
+    groups = groups.astype(np.int32, copy=False)
+    offsets = group_offsets(groups, count)
     order = np.empty(len(groups), np.int64)
-    lists.order_by_group(groups.astype(np.int32, copy=False), offsets.copy(), order)
+    lists.order_by_group(groups, offsets.copy(), order)
     return order, offsets
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from mlbatch.errors import UsageError
-from mlbatch.saved import parquet_bytes
+from mlbatch.stats.parts import parquet_bytes
 from mlbatch.storage.locations import Location, reporting_faults
 
 _TOPICS = (

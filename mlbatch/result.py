@@ -2,19 +2,25 @@
 
 import json
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from mlbatch.analysis.comparison import Differences
 from mlbatch.analysis.findings import Findings
 from mlbatch.errors import counted, listed
 from mlbatch.report import render
-from mlbatch.saved import parquet_bytes, save_run
+from mlbatch.report.parquet import parquet_blocks
+from mlbatch.runs.saving import save_run
 from mlbatch.storage.locations import Location, reporting_faults
 
 
 class _Shown:
     def render(self, format: str = "table") -> str:
         """The text that `--format` would print."""
+        return "".join(self.text_blocks(format))
+
+    def text_blocks(self, format: str) -> Iterator[str]:
+        """The same a little at a time, since the figures of very many slices make a very long text."""
         assert isinstance(self, Findings | Differences)
         return render(self, format)
 
@@ -30,17 +36,17 @@ class Result(_Shown, Findings):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         with reporting_faults():
-            reports = {
-                "per_label.parquet": parquet_bytes(self.per_label),
-                "slices.parquet": parquet_bytes(self.slices),
-                "report.html": self.render("html").encode(),
-                "result.json": self.render("json").encode(),
+            reports: dict[str, Iterable[bytes]] = {
+                "per_label.parquet": parquet_blocks(self.label_figures.blocks()),
+                "slices.parquet": parquet_blocks([self.slices]),
+                "report.html": map(str.encode, self.text_blocks("html")),
+                "result.json": map(str.encode, self.text_blocks("json")),
             }
             save_run(self.run, reports, Location.parse(os.fspath(folder)))
 
 
 class Comparison(_Shown, Differences):
-    """`metrics` (baseline, candidate, delta, interval and verdict for each), `labels`, `slices` and `to_dict()`."""
+    """`metrics` (baseline, candidate, delta, interval and verdict for each), `labels`, `slices` and `gates`."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -97,6 +97,15 @@ def words(value: Any) -> tuple[str, ...]:
     return tuple(word.strip() for item in texts(value) for word in item.split(",") if word.strip())
 
 
+def metric_choices(value: Any) -> tuple[Any, ...]:
+    """Names, which may share one text between commas, and users' own objects."""
+    many = isinstance(value, Iterable) and not isinstance(value, str)
+    choices: list[Any] = []
+    for item in value if many else [value]:
+        choices += words(item) if isinstance(item, str | int) else [item]
+    return tuple(choices)
+
+
 def switch(value: Any) -> bool:
     spelling = str(value).lower()
     if spelling not in ("true", "1", "yes", "false", "0", "no"):
@@ -214,7 +223,9 @@ class Settings:
     propensity_a: float = option(number(0), "A", "The propensity model's A.", 0.55)
     propensity_b: float = option(number(0), "B", "The propensity model's B.", 1.5)
 
-    metric: tuple[str, ...] = option(words, "NAME", "A metric, 'chou' or 'all'. Repeatable.", (), "-m")
+    metric: tuple[Any, ...] = option(
+        metric_choices, "NAME", "A metric, 'chou', 'all', or your own as package.module:name. Repeatable.", (), "-m"
+    )
     zero_division: ZeroRule = member_of(ZeroRule, "The value of 0/0.", ZeroRule.ZERO)
     both_empty: ZeroRule | None = member_of(ZeroRule, "0/0 with nothing true and nothing predicted.")
     by: tuple[str, ...] = option(texts, "COL[,COL]", "Slice by a column or a cross. Repeatable.", ())

@@ -35,14 +35,16 @@ def client():
 
 @pytest.fixture
 def tiny_tasks(monkeypatch):
-    """Makes small inputs take the paths of large ones: many tasks, spills, shards and score ranges."""
-    from mlbatch.pipeline import running, stages
+    """Makes small inputs take the paths of large ones: many tasks, spills, shards, parts and score ranges."""
+    from mlbatch.pipeline import curve_stage, dividing, resources
     from mlbatch.sources import partitions
-    from mlbatch.stats import score_runs
+    from mlbatch.stats import parts
+    from mlbatch.stats.curves import writing
 
     monkeypatch.setattr(partitions, "_SMALLEST_TASK", 1)
-    monkeypatch.setattr(running, "_DEFAULT_BUDGET", 2000)
-    monkeypatch.setattr(stages, "_SMALLEST_SHARD", 200)
-    monkeypatch.setattr(stages, "_SMALLEST_RANGE", 8)
-    monkeypatch.setattr(score_runs, "STRIDE", 4)
-    monkeypatch.setattr(score_runs, "_SHORT_PILE", 6)
+    monkeypatch.setattr(resources, "_DEFAULT_BUDGET", 2000)
+    monkeypatch.setattr(dividing, "_SMALLEST_SHARD", 200)
+    monkeypatch.setattr(curve_stage, "_SMALLEST_RANGE", 8)
+    monkeypatch.setattr(writing, "STRIDE", 4)
+    monkeypatch.setattr(writing, "_SHORT_SEGMENT", 6)
+    monkeypatch.setattr(parts, "_COUNTERS_SIDE_BY_SIDE", 500)

@@ -179,6 +179,15 @@ def exact(name, data):
         return None
     if name in BY_SETS:
         return mean([BY_SETS[name](t, p, data.labels) for t, p in zip(data.truth, data.pred)], weights)
+    if name == "lwlrap":
+        rows = [BY_LEVELS["lrap"](t, s, data.labels) for t, s in zip(data.truth, data.scores)]
+        found = mean(rows, [weight * len(true) for weight, true in zip(weights, data.truth)])
+        return data.zero_division if found is None else found
+    if name == "f1_of_means":
+        precision, recall = (averaged_ratio(stem, "macro", data) for stem in ("precision", "recall"))
+        if precision is None or recall is None:
+            return None
+        return 2 * precision * recall / (precision + recall) if precision + recall else 0
     if name in BY_LEVELS:
         return mean([BY_LEVELS[name](t, s, data.labels) for t, s in zip(data.truth, data.scores)], weights)
     if stem in BY_ORDER:
@@ -204,4 +213,4 @@ def value(name, data):
 
 
 # These hold roots, logarithms or long sums, so their last bit may differ from the oracle's.
-INEXACT = ("mcc", "ndcg", "map", "mrr", "hit_rate", "one_error", "psp", "psndcg")
+INEXACT = ("mcc", "ndcg", "map", "mrr", "hit_rate", "one_error", "psp", "psndcg", "f1_of_means")

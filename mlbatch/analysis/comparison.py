@@ -1,104 +1,143 @@
 """How a candidate run differs from a baseline."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from mlbatch.analysis.findings import FORMAT_VERSION, Findings, interval_of, number
-from mlbatch.analysis.intervals import REASONS, Estimate, difference
-from mlbatch.analysis.run import Run, on_shared_labels
+from mlbatch.analysis import pairing
+from mlbatch.analysis.distributions import level_for_each
+from mlbatch.analysis.figures import Figures, finish_slices
+from mlbatch.analysis.findings import FORMAT_VERSION, Findings, interval_of, number, why_no_interval
+from mlbatch.analysis.intervals import Estimate, difference
+from mlbatch.arrays import places_in
 from mlbatch.errors import DataError
-from mlbatch.metrics.catalog import Metric, find_metrics
-from mlbatch.metrics.view import places_in
-from mlbatch.stats.statistics import summed
+from mlbatch.metrics.catalog import HEADLINE
+from mlbatch.metrics.curves import Area
+from mlbatch.metrics.metric import Better, Metric
+from mlbatch.runs.conventions import MUST_AGREE_TO_COMPARE, agreed
+from mlbatch.runs.matching import on_shared_labels
+from mlbatch.runs.run import Run
+from mlbatch.runs.stored_metrics import is_stored
 
 _SHOWN = 10
+_VERDICTS = {  # For a rise, and for a fall.
+    Better.HIGHER: ("better", "worse"),
+    Better.LOWER: ("worse", "better"),
+    Better.NEITHER: ("higher", "lower"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SliceChanges:
+    """One metric over one --by. `change` is for the candidate's slices, and undefined where the baseline lacks one."""
+
+    baseline: Figures
+    candidate: Figures
+    change: Estimate
 
 
 class Differences:
     def __init__(self, baseline: Run, candidate: Run) -> None:
-        runs = on_shared_labels([baseline, candidate])
-        asked = find_metrics([*candidate.metrics, *baseline.metrics])
-        names = [metric.name for metric in asked if baseline.allows(metric) and candidate.allows(metric)]
-        if not names:
-            raise DataError("The two runs have no metric in common. Evaluate them with the same -m.")
+        agreed([baseline.conventions, candidate.conventions], MUST_AGREE_TO_COMPARE)
+        runs = on_shared_labels([replace(baseline, notes=[]), replace(candidate, notes=[])])
+        metrics = _in_common(*runs)
+        if not metrics:
+            raise DataError(
+                " ".join(["The two runs have no metric in common. Evaluate them with the same -m.", *runs[0].notes])
+            )
         self.level = candidate.ci_level if baseline.ci_level else None
-        self.baseline, self.candidate = (Findings(replace(run, metrics=names, ci_level=self.level)) for run in runs)
+        self.baseline, self.candidate = (
+            Findings(replace(run, metrics=list(own), ci_level=self.level)) for run, own in zip(runs, zip(*metrics))
+        )
+        self.gates: list[dict[str, Any]] = []
+        self._slice_changes: dict[tuple[str, int], SliceChanges] = {}
+
+    @property
+    def passed(self) -> bool:
+        return all(gate["passed"] for gate in self.gates)
+
+    @property
+    def _runs(self) -> tuple[Run, Run]:
+        return self.baseline.run, self.candidate.run
 
     @cached_property
     def same_rows(self) -> bool:
-        """By the digest of ids and truth where both runs have ids, and by the truth's counts in any case."""
-        digests = [side.run.statistics.get("digest") for side in (self.baseline, self.candidate)]
-        if digests[0] is not None and digests[1] is not None and not digests[0].equals(digests[1][digests[0].columns]):
-            return False
-        return self._same_truth([])
+        return pairing.have_same_rows(*self._runs)
 
     @cached_property
     def paired(self) -> bool:
-        same_units = self.baseline.run.ci_unit == self.candidate.run.ci_unit
-        return self.same_rows and (self.level is None or (same_units and self._same_truth(["bucket"])))
+        return self.same_rows and (self.level is None or pairing.have_same_buckets(*self._runs))
 
-    def _same_truth(self, keys: list[str]) -> bool:
-        for name, key, count in (("overlaps", "true_size", "rows"), ("label_counts", "label", "support")):
-            ours, theirs = (
-                summed([side.split().frame(name)[[*keys, key, count]]]).filter(pl.col(count) > 0).sort(*keys, key)
-                for side in (self.baseline, self.candidate)
+    def _versions(self, name: str) -> list[Metric]:
+        """The baseline's and the candidate's. They differ only where one is a user's metric as it was saved."""
+        return [metric for run in self._runs for metric in run.metrics if metric.name == name]
+
+    def has(self, name: str) -> bool:
+        return bool(self._versions(name))
+
+    @cached_property
+    def changes(self) -> dict[str, Estimate]:
+        changes = {}
+        for name, after in self.candidate.figures().estimates.items():
+            paired = None
+            if self.paired and self.level:
+                groups = [side.view.groups for side in (self.baseline, self.candidate)]
+                paired = pairing.paired_variance(self._versions(name), groups)
+            changes[name] = difference(self.baseline.figures().estimates[name], after, paired)
+        return changes
+
+    def baseline_by(self, by: int) -> int:
+        """The baseline's number for one of the candidate's --by."""
+        return self.baseline.run.by.index(self.candidate.run.by[by])
+
+    def slice_changes(self, name: str, by: int) -> SliceChanges:
+        if (name, by) not in self._slice_changes:
+            metrics, numbers = self._versions(name), (self.baseline_by(by), by)
+            before, after = (
+                finish_slices(run, own, [metric]) for run, own, metric in zip(self._runs, numbers, metrics)
             )
-            tolerance = 0 if ours[count].dtype.is_integer() else 1e-11
-            if not ours.drop(count).equals(theirs.drop(count)) or not np.allclose(
-                ours[count], theirs[count], tolerance, 0
-            ):
-                return False
-        return True
+            slices = [run.slices[own] for run, own in zip(self._runs, numbers)]
+            paired = None
+            if self.paired and self.level and all(own.allows(metric) for own, metric in zip(slices, metrics)):
+                paired = pairing.paired_variance_by_slice(metrics, self._runs, slices, order=after.slices)
+            lined_up = before.estimates[name].take(places_in(after.slices, before.slices))
+            change = difference(lined_up, after.estimates[name], paired)
+            self._slice_changes[name, by] = SliceChanges(baseline=before, candidate=after, change=change)
+        return self._slice_changes[name, by]
 
-    def delta(self, name: str, by: int = -1) -> Estimate:
-        """For the candidate's groups; NaN for a slice that the baseline lacks."""
-        after = self.candidate.estimates(by)[name]
-        if by < 0:
-            return difference(self.baseline.estimates()[name], after, self.level or 0, self.paired)
-        own = self.baseline.run.by.index(self.candidate.run.by[by])
-        ours, theirs = self.candidate.split(by).slices, self.baseline.split(own).slices
-        assert ours is not None and theirs is not None
-        places, found = places_in(ours, theirs), self.baseline.estimates(own)[name]
-        before = Estimate(
-            np.where(places < 0, np.nan, found.values[places]),
-            None if found.replicates is None else found.replicates[:, places],
-            reasons=None if found.reasons is None else found.reasons[places],
-        )
-        return difference(before, after, self.level or 0, self.paired)
-
-    def lost_slices(self, by: int) -> list[dict[str, Any]]:
-        """The baseline's slices of the candidate's `by` that the candidate has no rows of."""
-        own = self.baseline.run.by.index(self.candidate.run.by[by])
-        ours, theirs = self.candidate.split(by).slices, self.baseline.split(own).slices
-        assert ours is not None and theirs is not None
-        return self.baseline.slice_keys(own).filter(places_in(theirs, ours) < 0).to_dicts()
+    def lost_slices(self, name: str, by: int) -> pl.DataFrame:
+        """The values of the baseline's slices that the candidate has no rows of."""
+        found = self.slice_changes(name, by)
+        keys = self.baseline.slice_keys(self.baseline_by(by), found.baseline.slices)
+        return keys.filter(places_in(found.baseline.slices, found.candidate.slices) < 0)
 
     @cached_property
     def metrics(self) -> dict[str, dict[str, Any]]:
         before, after = self.baseline.metrics, self.candidate.metrics
         return {
-            metric.name: {
-                "baseline": before[metric.name],
-                "candidate": after[metric.name],
-                **_change(metric, self.delta(metric.name), 0),
-            }
-            for metric in self.candidate.catalog
+            metric.name: {"baseline": before[metric.name], "candidate": after[metric.name]}
+            | _judged(metric, self.changes[metric.name], self.level)
+            for metric in self.candidate.run.metrics
         }
 
     @cached_property
     def labels(self) -> list[dict[str, Any]]:
         """The labels whose errors changed most, or whose average precision did where there are no decisions."""
-        before, after = self.baseline.per_label, self.candidate.per_label
-        name = next(
-            (name for name in ("f1", "average_precision") if name in before.columns and name in after.columns), None
-        )
-        if name is None:
+        sides = (self.baseline.label_figures, self.candidate.label_figures)
+        labels = pl.concat([side.occurring["label"] for side in sides]).unique()
+        labels = labels.gather(np.argsort(self.candidate.run.labels.places_of(labels)))
+        before, after = (side.of(labels) for side in sides)
+        shared = [
+            name for name in ("f1", Area.AVERAGE_PRECISION.value) if name in before.columns and name in after.columns
+        ]
+        if not shared:
             return []
-        table = after.select(
+        name = shared[0]
+        changes = after.select(
             "label",
             "support",
             metric=pl.lit(name),
@@ -106,85 +145,117 @@ class Differences:
             candidate=name,
             delta=after[name] - before[name],
         )
-        weight = table["delta"]
-        if name == "f1":
-            weight = after["fp"] + after["fn"] - before["fp"] - before["fn"]
-            table = table.with_columns(errors_delta=weight)
-        size, own = weight.abs().fill_null(0), table["delta"].abs().fill_null(0)
+        errors = changes["delta"]
+        if "fp" in before.columns and "fp" in after.columns:
+            errors = after["fp"] + after["fn"] - before["fp"] - before["fn"]
+            changes = changes.with_columns(errors_delta=errors)
         # Errors move the micro averages and a label's own score moves the macro ones, so both count.
-        share = (size / (size.sum() or 1) + own / (own.sum() or 1)) / 2
-        return _largest_shares(table.with_columns(share=share))
+        return _largest_shares(changes.with_columns(share=(_shares(errors) + _shares(changes["delta"])) / 2))
 
     @cached_property
     def slices(self) -> list[dict[str, Any]]:
-        """The slices whose change, times their rows, is largest."""
-        metric, entries = headline(self.candidate.catalog), []
-        for by, cross in enumerate(self.candidate.run.by):
-            if cross in self.baseline.run.by:
-                found, view, keys = (
-                    self.delta(metric.name, by),
-                    self.candidate.split(by).whole,
-                    self.candidate.slice_keys(by),
-                )
-                rows, after = (
-                    self.candidate.slice_rows(by),
-                    self.candidate.estimates(by)[metric.name].values,
-                )
-                size = np.nan_to_num(np.abs(found.values) * view.weight)
-                for entry in _largest_shares(
-                    pl.DataFrame({"group": np.arange(len(size)), "share": size / (size.sum() or 1)})
-                ):
-                    group = entry["group"]
-                    values = {"baseline": number(after[group] - found.values[group]), "candidate": number(after[group])}
-                    entries.append(
-                        {"by": keys.row(group, named=True), "rows": int(rows[group]), "metric": metric.name}
-                        | values
-                        | _change(metric, found, group)
-                        | {"share": entry["share"]}
-                    )
-        return entries
+        """The slices whose change, times their rows, is largest. The verdicts on all slices hold together."""
+        baseline, candidate = self._runs
+        shared = [by for by, cross in enumerate(candidate.by) if cross in baseline.by]
+        counted = [
+            after
+            for before, after in zip(baseline.metrics, candidate.metrics)
+            if all(
+                baseline.slices[self.baseline_by(by)].allows(before) and candidate.slices[by].allows(after)
+                for by in shared
+            )
+        ]
+        if not counted:
+            return []
+        metric = headline(counted)
+        intervals = sum(self.slice_changes(metric.name, by).change.interval_count for by in shared)
+        level = None if self.level is None else level_for_each(self.level, intervals)
+        return [entry for by in shared for entry in self._slice_entries(metric, by, level)]
+
+    def _slice_entries(self, metric: Metric, by: int, level: float | None) -> Iterator[dict[str, Any]]:
+        found = self.slice_changes(metric.name, by)
+        keys, after = (
+            self.candidate.slice_keys(by, found.candidate.slices),
+            found.candidate.estimates[metric.name].values,
+        )
+        before = (
+            found.baseline.estimates[metric.name].take(places_in(found.candidate.slices, found.baseline.slices)).values
+        )
+        shares = _shares(pl.Series(found.change.values * found.candidate.weight, nan_to_null=True))
+        for entry in _largest_shares(pl.DataFrame({"group": np.arange(len(shares)), "share": shares})):
+            group = entry["group"]
+            yield {
+                "by": keys.row(group, named=True),
+                "rows": int(found.candidate.rows[group]),
+                "metric": metric.name,
+                "baseline": number(before[group]),
+                "candidate": number(after[group]),
+                **_judged(metric, found.change.take(np.array([group])), level),
+                "share": entry["share"],
+            }
 
     @property
     def notes(self) -> list[str]:
+        notes = list(dict.fromkeys(note for run in self._runs for note in run.notes))
         if self.level is None:
-            return ["Evaluate both runs with --ci to learn whether a change is more than chance."]
-        notes = (
-            []
-            if self.paired
-            else ["The intervals are unpaired, and so wider: give both runs the same --id and --ci-unit."]
-        )
-        reasons = {name: self.delta(name).reasons for name in self.metrics}
-        return notes + [
-            f"No interval for {name}: {REASONS[why[0]]}." for name, why in reasons.items() if why is not None and why[0]
-        ]
+            return [*notes, "Evaluate both runs with --ci to learn whether a change is more than chance."]
+        if not self.same_rows:
+            notes.append("The runs are on other rows, so the intervals are unpaired, and wider.")
+        elif not self.paired:
+            notes.append("The intervals are unpaired, and so wider: give both runs the same --id and --ci-unit.")
+        reasons = {name: why_no_interval(change) for name, change in self.changes.items()}
+        return notes + [f"No interval for {name}: {reason}." for name, reason in reasons.items() if reason]
 
     def to_dict(self) -> dict[str, Any]:
+        return self.document()
+
+    def document(self) -> dict[str, Any]:
+        baseline, candidate = self._runs
         return {
             "format_version": FORMAT_VERSION,
             "rows": self.candidate.rows,
+            "baseline_rows": self.baseline.rows,
             "paired": self.paired,
             "ci_level": self.level,
             "metrics": self.metrics,
             "labels": self.labels,
             "slices": self.slices,
+            "gates": self.gates,
+            "conventions": {"baseline": baseline.conventions.to_dict(), "candidate": candidate.conventions.to_dict()},
         }
 
 
-def headline(metrics: list[Metric]) -> Metric:
+def _in_common(baseline: Run, candidate: Run) -> list[tuple[Metric, Metric]]:
+    """For each metric of either run that both allow, each run's version. A user's code beats its saved figures."""
+    asked = [*candidate.metrics, *baseline.metrics]
+    common = []
+    for name in dict.fromkeys(metric.name for metric in asked):
+        versions = sorted((metric for metric in asked if metric.name == name), key=is_stored)
+        before, after = (next(filter(run.allows, versions), None) for run in (baseline, candidate))
+        if before is not None and after is not None:
+            common.append((before, after))
+    return common
+
+
+def headline(metrics: Sequence[Metric]) -> Metric:
     """The one metric by which slices are ranked."""
-    return min(metrics, key=lambda metric: (metric.name != "f1_micro", metric.direction == 0))
+    return min(metrics, key=lambda metric: (metric is not HEADLINE, metric.better is Better.NEITHER))
 
 
-def _change(metric: Metric, found: Estimate, group: int) -> dict[str, Any]:
-    interval = interval_of(found, group)
-    sign = 0 if interval is None else (interval[0] > 0) - (interval[1] < 0)
-    words = ("unclear", "higher", "lower") if not metric.direction else ("unclear", "better", "worse")
-    return {
-        "delta": number(found.values[group]),
-        "interval": interval,
-        "verdict": words[sign * (metric.direction or 1)],
-    }
+def _judged(metric: Metric, change: Estimate, level: float | None) -> dict[str, Any]:
+    interval, (if_risen, if_fallen) = interval_of(change, level), _VERDICTS[metric.better]
+    verdict = "unclear"
+    if interval is not None and interval[0] > 0:
+        verdict = if_risen
+    elif interval is not None and interval[1] < 0:
+        verdict = if_fallen
+    return {"delta": number(change.values[0]), "interval": interval, "verdict": verdict}
 
 
-def _largest_shares(table: pl.DataFrame) -> list[dict[str, Any]]:
-    return table.filter(pl.col("share") > 0).sort("share", descending=True, maintain_order=True).head(_SHOWN).to_dicts()
+def _shares(changes: pl.Series) -> pl.Series:
+    sizes = changes.abs().fill_null(0)
+    return sizes / (sizes.sum() or 1)
+
+
+def _largest_shares(frame: pl.DataFrame) -> list[dict[str, Any]]:
+    return frame.filter(pl.col("share") > 0).sort("share", descending=True, maintain_order=True).head(_SHOWN).to_dicts()

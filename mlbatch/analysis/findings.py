@@ -1,78 +1,77 @@
 """A run, finished: every figure that the reports show, each computed when it is first asked for."""
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
-from mlbatch.analysis import labels
-from mlbatch.analysis.intervals import REASONS, Estimate, estimate
-from mlbatch.analysis.run import Run
-from mlbatch.arrays import Array
+from mlbatch.analysis.figures import Figures, Finisher, finish_slices
+from mlbatch.analysis.intervals import Estimate, NoInterval
+from mlbatch.analysis.labels import LabelFigures, commonest_confusions
+from mlbatch.analysis.lookalikes import lookalikes
 from mlbatch.decode.slices import JOINER, slice_values
-from mlbatch.errors import UsageError, counted, listed
-from mlbatch.metrics.catalog import Metric, find_metrics
-from mlbatch.metrics.view import Rules, Split
+from mlbatch.errors import counted, listed
+from mlbatch.metrics.view import Groups, View
+from mlbatch.runs.run import Run
+from mlbatch.settings import Policy
+from mlbatch.stats.curves.statistic import LabelCurves
+from mlbatch.stats.label_counts import LabelCounts
+from mlbatch.stats.overlaps import Overlaps
+from mlbatch.stats.schema import ROWS, WHOLE_RUN
 
 FORMAT_VERSION = 1
+_ENTRIES_AT_ONCE = 10_000  # As Python objects.
 
 
 def number(value: float) -> float | None:
     return None if math.isnan(value) else float(value)
 
 
-def interval_of(found: Estimate, group: int = 0) -> list[float] | None:
-    if found.lower is None or found.upper is None or math.isnan(found.lower[group]):
+def interval_of(estimate: Estimate, level: float | None) -> list[float] | None:
+    """Of the first group."""
+    if level is None or estimate.spread is None:
         return None
-    return [float(found.lower[group]), float(found.upper[group])]
+    lower, upper = estimate.interval(level)
+    return None if math.isnan(lower[0]) else [float(lower[0]), float(upper[0])]
 
 
-def with_metrics(run: Run, spellings: tuple[str, ...]) -> Run:
-    metrics = find_metrics(spellings, run.allows)
-    if lacking := [metric.name for metric in metrics if not run.allows(metric)]:
-        raise UsageError(f"The run lacks the statistics for {listed(lacking)}. Evaluate again with -m.")
-    return replace(run, metrics=[metric.name for metric in metrics]) if metrics else run
+def why_no_interval(estimate: Estimate) -> str:
+    """For the first group; empty if it has one."""
+    return "" if estimate.spread is None else NoInterval(estimate.spread.reasons[0]).text
+
+
+def with_lists(document: dict[str, Any]) -> dict[str, Any]:
+    return {key: list(value) if isinstance(value, Iterator) else value for key, value in document.items()}
 
 
 class Findings:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, finished: Mapping[int, Figures] | None = None) -> None:
+        """`finished` has the figures of any --by that the workers have computed already."""
         self.run = run
-        self._splits: dict[int, Split] = {}
-        self._estimates: dict[int, dict[str, Estimate]] = {}
+        self.view = View(Groups(run.basis, run.statistics))
+        self._figures = dict(finished or {})
 
-    @cached_property
-    def catalog(self) -> list[Metric]:
-        return find_metrics(self.run.metrics)
-
-    @property
-    def _rows_are_independent(self) -> bool:
-        return self.run.ci_unit is None and self.run.conventions["weight"] is None
-
-    def split(self, by: int = -1) -> Split:
-        if by not in self._splits:
-            values = (self.run.conventions[name] for name in ("zero_division", "both_empty"))
-            rules = Rules(*(math.nan if value == "skip" else float(value) for value in values))
-            self._splits[by] = Split(self.run.statistics, by, len(self.run.labels), rules, self.run.declared_labels)
-        return self._splits[by]
-
-    def estimates(self, by: int = -1) -> dict[str, Estimate]:
-        if by not in self._estimates:
-            self._estimates[by] = estimate(self.split(by), self.catalog, self.run.ci_level, self._rows_are_independent)
-        return self._estimates[by]
+    def figures(self, by: int = WHOLE_RUN) -> Figures:
+        if by not in self._figures:
+            self._figures[by] = (
+                Finisher.of(self.run).finish(self.view) if by == WHOLE_RUN else finish_slices(self.run, by)
+            )
+        return self._figures[by]
 
     @cached_property
     def rows(self) -> int:
-        return int(self.split().frame("overlaps")["rows"].sum())
+        return int(self.run.statistics[Overlaps().name][ROWS].sum())
 
     @property
     def metrics(self) -> dict[str, float | None]:
-        return {name: number(found.values[0]) for name, found in self.estimates().items()}
+        return {name: number(estimate.values[0]) for name, estimate in self.figures().estimates.items()}
 
     @property
     def intervals(self) -> dict[str, list[float] | None]:
-        return {name: interval_of(found) for name, found in self.estimates().items() if self.run.ci_level}
+        level = self.run.ci_level
+        return {name: interval_of(estimate, level) for name, estimate in self.figures().estimates.items() if level}
 
     @property
     def gates(self) -> list[dict[str, Any]]:
@@ -80,152 +79,160 @@ class Findings:
 
     @property
     def passed(self) -> bool:
-        return all(gate["passed"] for gate in self.run.gates)
+        return all(gate["passed"] for gate in self.gates)
+
+    @cached_property
+    def label_figures(self) -> LabelFigures:
+        return LabelFigures(self.run, self.view)
 
     @cached_property
     def per_label(self) -> pl.DataFrame:
-        return labels.label_table(self.run, self.split(), self._rows_are_independent)
+        return self.label_figures.of(self.run.labels.spelt_out())
 
     @cached_property
     def long_tail(self) -> dict[str, Any] | None:
-        return labels.long_tail(self.per_label, self.split()) if "sets" in self.run.holds else None
+        return self.label_figures.long_tail() if self.run.has_predictions else None
 
     @cached_property
     def confusions(self) -> pl.DataFrame | None:
-        return labels.commonest_confusions(self.run) if self.run.confusions else None
+        return commonest_confusions(self.run) if self.run.confusions else None
 
-    def slice_keys(self, by: int) -> pl.DataFrame:
-        """Each group's values, in the order of the split's groups."""
-        texts, columns = self.split(by).slices, self.run.by[by]
-        assert texts is not None
-        parts = texts.str.split(JOINER)
+    def slice_keys(self, by: int, texts: pl.Series | None = None) -> pl.DataFrame:
+        """The values of the slice columns, for the slices in the order of their figures."""
+        slices = self.run.slices[by]
+        texts = self.figures(by).slices if texts is None else texts
+        parts = texts.str.split_exact(JOINER, len(slices.columns) - 1).struct.unnest()
         return pl.DataFrame(
-            {name: slice_values(parts.list.get(at), self.run.slice_kinds[name]) for at, name in enumerate(columns)}
+            {name: slice_values(part, kind) for name, kind, part in zip(slices.columns, slices.kinds, parts)}
         )
 
-    def slice_table(self, by: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def slice_frames(self, by: int) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The slices' values and their figures, row for row and in the order of the values."""
-        figures = {"rows": self.slice_rows(by)}
-        for name, found in self.estimates(by).items():
-            figures[name] = found.values
-            if found.lower is not None and found.upper is not None:
-                figures |= {f"{name}_lower": found.lower, f"{name}_upper": found.upper}
         keys = self.slice_keys(by)
-        numbered = keys.rename({name: str(place) for place, name in enumerate(keys.columns)}).with_row_index()
-        order = numbered.sort(numbered.columns[1:], nulls_last=True)["index"]
-        return keys[order], pl.DataFrame(figures, nan_to_null=True)[order]
+        # By place, since Polars would take a column named ^...$ for a pattern.
+        unnamed = pl.DataFrame({str(place): column for place, column in enumerate(keys)})
+        order = unnamed.with_row_index().sort(unnamed.columns, nulls_last=True)["index"].to_numpy()
+        columns = {"rows": self.figures(by).rows[order]}
+        for name, estimate in self.figures(by).estimates.items():
+            columns[name] = estimate.values[order]
+            if self.run.ci_level:
+                columns[f"{name}_lower"], columns[f"{name}_upper"] = (
+                    end[order] for end in estimate.interval(self.run.ci_level)
+                )
+        return keys[order], pl.DataFrame(columns, nan_to_null=True)
 
     @cached_property
     def slices(self) -> pl.DataFrame:
         """`by` names the --by of each row; the columns of the others are null there."""
+        if not self.run.slices:
+            names = [metric.name for metric in self.run.metrics]
+            return pl.DataFrame(schema={"by": pl.String, "rows": pl.Int64} | dict.fromkeys(names, pl.Float64))
         frames = []
         for by, cross in enumerate(self.run.by):
-            keys, figures = self.slice_table(by)
+            keys, figures = self.slice_frames(by)
             keys = keys.rename({name: f"{name}_" for name in cross if name in ("by", *figures.columns)})
             frames.append(keys.hstack(figures).with_columns(by=pl.lit(",".join(cross))))
-        if not frames:
-            return pl.DataFrame(
-                schema={"by": pl.String, "rows": pl.Int64} | dict.fromkeys(self.run.metrics, pl.Float64)
-            )
         every = pl.concat(frames, how="diagonal_relaxed")
-        return every[
-            ["by", *(name for name in every.columns if name not in ("by", *figures.columns)), *figures.columns]
-        ]
+        key_columns = [name for name in every.columns if name not in ("by", *figures.columns)]
+        return every[["by", *key_columns, *figures.columns]]
 
     @property
     def labelled_share(self) -> float | None:
         """Of the rows that have a prediction."""
-        audit, policies = self.run.audit, self.run.conventions
-        kinds = {"missing_pred": "missing_pred", "missing_truth": "missing_truth", "null_truth": "nulls"}
-        labelled = self.rows - sum(audit[kind] for kind, policy in kinds.items() if policies[policy] == "empty")
+        audit, conventions = self.run.audit, self.run.conventions
+        policies = {
+            "missing_pred": conventions.missing_pred,
+            "missing_truth": conventions.missing_truth,
+            "null_truth": conventions.nulls,
+        }
+        labelled = self.rows - sum(audit[kind] for kind, policy in policies.items() if policy is Policy.EMPTY)
         predicted = labelled + audit["missing_truth"] + audit["null_truth"]
         return max(labelled, 0) / predicted if predicted > 0 else None
 
-    def slice_rows(self, by: int) -> Array:
-        view = self.split(by).whole
-        return view.total("overlaps", view.counts("overlaps", "rows")).astype(int)
-
     @cached_property
     def audit(self) -> dict[str, Any]:
-        overlaps = self.split().frame("overlaps")
-        empty = {
-            f"empty_{side}_rows": int(overlaps.filter(pl.col(size) == 0)["rows"].sum())
-            for side, size in (("truth", "true_size"), ("pred", "pred_size"))
-        }
-        reasons = {
-            name: REASONS[found.reasons[0]] for name, found in self.estimates().items() if found.reasons is not None
-        }
+        run, overlaps = self.run, self.run.statistics[Overlaps().name]
+
+        def empty_rows(size: str) -> int:
+            return int(overlaps.filter(pl.col(size) == 0)[ROWS].sum())
+
+        undefined = {each.name: each.undefined_labels(self.view) for each in run.metrics if each.undefined_labels}
+        reasons = {name: why_no_interval(estimate) for name, estimate in self.figures().estimates.items()}
         return {
-            **self.run.audit,
+            **run.audit,
             "labelled_share": self.labelled_share,
-            **(empty if "sets" in self.run.holds else empty | {"empty_pred_rows": None}),
-            "undefined_labels": labels.undefined_labels(self.split(), self.catalog),
-            "lookalike_labels": labels.lookalikes(self.run.labels),
+            "empty_truth_rows": empty_rows("true_size"),
+            "empty_pred_rows": empty_rows("pred_size") if run.has_predictions else None,
+            "undefined_labels": {name: count for name, count in undefined.items() if count},
+            "lookalike_labels": lookalikes(run.labels.listed),
             "no_interval": {name: reason for name, reason in reasons.items() if reason},
         }
 
     @property
     def notes(self) -> list[str]:
         """What a reader should know before trusting the figures."""
-        audit, notes = self.audit, list(self.run.notes)
-        if alike := audit["lookalike_labels"]:
-            notes.append(
-                f"Counted as different labels, though they look alike: {'; '.join(listed(some) for some in alike[:5])}."
-            )
-        for by in range(len(self.run.by)):
-            if alike := labels.lookalikes(self.split(by).slices):
-                notes.append(f"Counted as different slices, though they look alike: {listed(alike[0])}.")
-        counts = self.split().table("label_counts").totals
-        if counts["fp"].any() and not (counts["support"] * (counts["tp"] + counts["fp"])).any() and self.rows >= 10:
-            notes.append(
-                "No predicted label is true in any row. Check that both sides spell their labels the same way."
-            )
-        for name, count in audit["undefined_labels"].items():
-            if name.startswith(("roc_auc", "average_precision")):
-                notes.append(
-                    f"{name} is over {len(self.run.labels) - count:,} of "
-                    f"{counted(len(self.run.labels), 'label')}; it is undefined on the rest."
-                )
-        for reason in dict.fromkeys(audit["no_interval"].values()):
-            names = [name for name, why in audit["no_interval"].items() if why == reason]
-            notes.append(f"No interval for {', '.join(names)}: {reason}.")
-        return notes
+        return [*self.run.notes, *self._notes_on_names(), *self._notes_on_metrics()]
+
+    def _notes_on_names(self) -> Iterator[str]:
+        if alike := self.audit["lookalike_labels"]:
+            yield f"Counted as different labels, though they look alike: {'; '.join(map(listed, alike[:5]))}."
+        for by in range(len(self.run.slices)):
+            if alike := lookalikes(self.figures(by).slices):
+                yield f"Counted as different slices, though they look alike: {listed(alike[0])}."
+        support, tp, fp = (self.view.counts(LabelCounts(), name) for name in ("support", "tp", "fp"))
+        if fp.any() and not ((support > 0) & (tp + fp > 0)).any() and self.rows >= 10:
+            yield "No predicted label is true in any row. Check that both sides spell their labels the same way."
+
+    def _notes_on_metrics(self) -> Iterator[str]:
+        run, label_count = self.run, len(self.run.labels)
+        for metric in run.metrics:
+            # A ratio's 0/0 has a rule, but an area's leaves its label out.
+            if LabelCurves() in metric.statistics and (count := self.audit["undefined_labels"].get(metric.name)):
+                labels = counted(label_count, "label")
+                yield f"{metric.name} is over {label_count - count:,} of {labels}; it is undefined on the rest."
+        if lacking := [each.name for each in run.metrics if not all(slices.allows(each) for slices in run.slices)]:
+            yield f"The slices were not counted for {listed(lacking)}. To have them, evaluate again with -m."
+        reasons = self.audit["no_interval"]
+        for reason in dict.fromkeys(reasons.values()):
+            yield f"No interval for {', '.join(name for name, why in reasons.items() if why == reason)}: {reason}."
 
     def to_dict(self) -> dict[str, Any]:
+        return with_lists(self.document())
+
+    def document(self) -> dict[str, Any]:
+        """The JSON, with iterators in place of the lists that can be long."""
         run = self.run
         document: dict[str, Any] = {"format_version": FORMAT_VERSION, "rows": self.rows, "labels": len(run.labels)}
-        if run.conventions["weight"] is not None:
-            document["weight"] = float(self.split().whole.weight[0])
-        document |= {
-            "metrics": self.metrics,
-            "intervals": self.intervals,
-            "per_label": self.per_label.to_dicts() if run.per_label else [],
-        }
+        if run.conventions.weight is not None:
+            document["weight"] = float(self.view.weight[0])
+        document |= {"metrics": self.metrics, "intervals": self.intervals, "per_label": self._label_entries()}
         if run.per_label and self.long_tail:
             document["long_tail"] = self.long_tail
         if self.confusions is not None:
             document["confusions"] = self.confusions.to_dicts()
-        slices = [entry for by in range(len(run.by)) for entry in self._slice_entries(by)]
         intervals = {"ci_level": run.ci_level, "ci_unit": run.ci_unit} if run.ci_level else {}
         return document | {
-            "slices": slices,
+            "slices": (entry for by in range(len(run.slices)) for entry in self._slice_entries(by)),
             "gates": run.gates,
             "audit": self.audit,
-            "conventions": run.conventions | intervals,
-            "run": run.facts,
+            "conventions": run.conventions.to_dict() | intervals,
+            "run": run.provenance,
         }
 
-    def _slice_entries(self, by: int) -> list[dict[str, Any]]:
-        keys, figures = self.slice_table(by)
-        names = self.run.metrics
-        bounds = [
+    def _label_entries(self) -> Iterator[dict[str, Any]]:
+        for block in self.label_figures.blocks() if self.run.per_label else ():
+            yield from block.iter_rows(named=True)
+
+    def _slice_entries(self, by: int) -> Iterator[dict[str, Any]]:
+        names = [metric.name for metric in self.run.metrics]
+        ends = [
             pl.when(pl.col(f"{name}_lower").is_not_null())
             .then(pl.concat_list(f"{name}_lower", f"{name}_upper"))
             .alias(name)
             for name in (names if self.run.ci_level else ())
         ]
-        intervals = figures.select(bounds).to_dicts() if bounds else [{} for _ in range(len(keys))]
-        parts = zip(keys.to_dicts(), figures["rows"].to_list(), figures[names].to_dicts(), intervals)
-        return [
-            {"by": key, "rows": rows, "metrics": metrics, "intervals": bound} for key, rows, metrics, bound in parts
-        ]
+        for keys, figures in zip(*(frame.iter_slices(_ENTRIES_AT_ONCE) for frame in self.slice_frames(by))):
+            intervals = figures.select(ends).to_dicts() if ends else [{} for _ in range(len(keys))]
+            columns = zip(keys.to_dicts(), figures["rows"].to_list(), figures[names].to_dicts(), intervals)
+            for key, rows, metrics, own_intervals in columns:
+                yield {"by": key, "rows": rows, "metrics": metrics, "intervals": own_intervals}

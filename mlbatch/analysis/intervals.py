@@ -1,198 +1,215 @@
-"""Confidence intervals by the jackknife over hash buckets of rows."""
+"""Confidence intervals, by the jackknife over hash buckets of rows. A replicate is the value without one bucket."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache
-from statistics import NormalDist
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
+from mlbatch.analysis.distributions import quantiles, wilson
 from mlbatch.arrays import Array
-from mlbatch.metrics.catalog import Metric
-from mlbatch.metrics.view import Split, View
-from mlbatch.stats.statistics import BUCKETS
+from mlbatch.metrics.metric import IntervalPolicy, Metric, Trials
+from mlbatch.metrics.view import Groups, View
+from mlbatch.prepare.slicing import BUCKETS
+from mlbatch.stats.label_counts import LabelCounts
 
-_FEWEST_BUCKETS = 8
+FEWEST_BUCKETS = 8
+NO_VARIANCE = 1e-28  # Below this a variance is only rounding.
 _RARE_BELOW = 10  # Buckets in which a label is true.
 _MOST_RARE = 0.1  # Share of a macro average's labels.
 _MOST_BIAS = 0.4  # In standard errors; here 95% becomes 93%.
-REASONS = (
-    "",
-    "too few independent rows",
-    "too many labels have only a handful of rows, which biases this average; compare two runs instead",
-    "a count of distinct labels grows with the number of rows",
-    "every row has the same value",
-    "the metric is undefined on some resamples",
-)
+
+
+class NoInterval(IntEnum):
+    """Why there is none. They are numbers so that an array can hold one for each group."""
+
+    NONE = 0
+    FEW_ROWS = 1
+    RARE_LABELS = 2
+    GROWS_WITH_ROWS = 3
+    NO_SPREAD = 4
+    UNDEFINED = 5
+    BIASED = 6
+
+    @property
+    def text(self) -> str:
+        return _TEXTS[self]
+
+
+_TEXTS = {
+    NoInterval.NONE: "",
+    NoInterval.FEW_ROWS: "too few independent rows",
+    NoInterval.RARE_LABELS: (
+        "too many labels have only a handful of rows, which biases this average; compare two runs instead"
+    ),
+    NoInterval.GROWS_WITH_ROWS: "a count of distinct labels grows with the number of rows",
+    NoInterval.NO_SPREAD: "every row has the same value",
+    NoInterval.UNDEFINED: "the metric is undefined on some resamples",
+    NoInterval.BIASED: "chance alone adds too much to this value on so few rows",
+}
+
+
+class Spread(NamedTuple):
+    """For each group, all that an interval at any level needs."""
+
+    variance: Array
+    buckets: Array  # That hold some of the group.
+    trials: Array  # A safe guess at the sample's size, for when the buckets show no variance to tell it.
+    reasons: Array  # Of NoInterval.
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """One value for each group. The rest is there only where the run has buckets."""
+    """One value for each group."""
 
     values: Array
-    replicates: Array | None = None  # By left-out bucket; NaN where the bucket holds none of the group.
-    lower: Array | None = None
-    upper: Array | None = None
-    reasons: Array | None = None  # Why there is no interval, as places in REASONS.
-    trials: Array | None = None
+    spread: Spread | None = None  # Only where the run has buckets.
+    bounds: tuple[float, float] | None = None  # The metric's; None for a change from a baseline.
+
+    @property
+    def interval_count(self) -> int:
+        return 0 if self.spread is None else int(np.count_nonzero(self.spread.reasons == NoInterval.NONE))
+
+    def interval(self, level: float) -> tuple[Array, Array]:
+        """NaN where there is none."""
+        assert self.spread is not None
+        spread, quantile = self.spread, quantiles(level, self.spread.buckets)
+        reach = quantile * np.sqrt(spread.variance)
+        if self.bounds is None:
+            # With no difference seen between buckets, one may still hide in the rows that chance could have missed.
+            reach = np.where(spread.variance > NO_VARIANCE, reach, quantile**2 / (spread.trials + quantile**2))
+            lower, upper = self.values - reach, self.values + reach
+        elif _is_bounded(self.bounds):
+            lower, upper = _wilson_within(self.bounds, self.values, spread, quantile)
+        else:
+            lower, upper = (np.clip(end, *self.bounds) for end in (self.values - reach, self.values + reach))
+        has_none = spread.reasons != NoInterval.NONE
+        return np.where(has_none, np.nan, lower), np.where(has_none, np.nan, upper)
+
+    def take(self, places: Array) -> "Estimate":
+        """A place of -1 gives an undefined value."""
+        values = np.where(places < 0, np.nan, self.values[places])
+        if self.spread is None:
+            return replace(self, values=values)
+        spread = Spread(*(array[places] for array in self.spread))
+        spread.reasons[places < 0] = NoInterval.UNDEFINED
+        return replace(self, values=values, spread=spread)
+
+    @classmethod
+    def concat(cls, parts: Sequence["Estimate"]) -> "Estimate":
+        spreads = [part.spread for part in parts if part.spread is not None]
+        spread = Spread(*map(np.concatenate, zip(*spreads))) if spreads else None
+        return cls(np.concatenate([part.values for part in parts]), spread, parts[0].bounds)
 
 
-@cache
-def t_quantile(level: float, freedom: int) -> float:
-    """Bisects the finite series for P(|T| < t) in the angle atan(t / sqrt(freedom))."""
-
-    def within(angle: float) -> float:
-        term = total = math.cos(angle) if freedom % 2 else 1.0
-        for step in range(2 + freedom % 2, freedom, 2):
-            term *= math.cos(angle) ** 2 * (step - 1) / step
-            total += term
-        return (
-            (angle + math.sin(angle) * total * (freedom > 1)) * 2 / math.pi if freedom % 2 else math.sin(angle) * total
-        )
-
-    low, high = 0.0, math.pi / 2
-    for _ in range(56):
-        middle = (low + high) / 2
-        low, high = (middle, high) if within(middle) < level else (low, middle)
-    return math.sqrt(freedom) * math.tan(low)
+def _is_bounded(bounds: tuple[float, float]) -> bool:
+    return all(map(math.isfinite, bounds))
 
 
-def quantiles(level: float, buckets: Array) -> Array:
-    freedoms, places = np.unique(np.maximum(buckets - 1, 1), return_inverse=True)
-    return np.array([t_quantile(level, int(freedom)) for freedom in freedoms])[places]
+def _wilson_within(bounds: tuple[float, float], values: Array, spread: Spread, quantile: Array) -> tuple[Array, Array]:
+    """At the sample size that the variance implies, it is the usual interval on many rows, and honest near a bound."""
+    low, width = bounds[0], bounds[1] - bounds[0]
+    share = (values - low) / width
+    lower, upper = wilson(share, effective_size(share, spread.variance / width**2, spread.trials), quantile)
+    return low + width * lower, low + width * upper
 
 
-def wilson(share: Array, trials: Array, quantile: Array | float) -> tuple[Array, Array]:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        pull = quantile**2 / trials
-        middle, reach = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-        lower, upper = (middle - reach) / (1 + pull), (middle + reach) / (1 + pull)
-    return np.clip(lower, 0, share), np.clip(upper, share, 1)
+def effective_size(share: Array, variance: Array, otherwise: Array) -> Array:
+    """How many independent trials would give a share this variance."""
+    of_one_trial = share * (1 - share)
+    is_known = (variance > NO_VARIANCE) & (of_one_trial > 0)
+    return np.where(is_known, of_one_trial / np.maximum(variance, NO_VARIANCE), otherwise)
 
 
 def jackknife(replicates: Array) -> tuple[Array, Array, Array]:
     """For each group: the buckets, the replicates' mean, and the variance of the estimate."""
     buckets = np.count_nonzero(~np.isnan(replicates), axis=0)
-    first = np.fmax.reduce(replicates, axis=0)  # Centring first makes equal replicates give a variance of exactly 0.
-    mean = np.nansum(replicates - first, axis=0) / np.maximum(buckets, 1)
-    return (
-        buckets,
-        first + mean,
-        np.nansum((replicates - first - mean) ** 2, axis=0) * (buckets - 1) / np.maximum(buckets, 1),
-    )
+    centre = np.fmax.reduce(replicates, axis=0)  # Centring first makes equal replicates give a variance of exactly 0.
+    mean = _sum_by_bucket(replicates - centre) / np.maximum(buckets, 1)
+    squares = _sum_by_bucket((replicates - centre - mean) ** 2)
+    return buckets, centre + mean, squares * np.maximum(buckets - 1, 0) / np.maximum(buckets, 1)
 
 
-def estimate(
-    split: Split, metrics: Iterable[Metric], level: float | None, rows_are_independent: bool
-) -> dict[str, Estimate]:
-    metrics = list(metrics)
-    if level is None:
-        return {metric.name: Estimate(metric.values(split.whole)) for metric in metrics}
-    replicates = np.full((len(metrics), BUCKETS, split.count), np.nan)
-    filled = np.zeros(split.count, np.int64)
+def _sum_by_bucket(terms: Array) -> Array:
+    """One after another. NumPy would add one lone group's in pairs, and its bits would depend on its part."""
+    total = np.zeros(terms.shape[1])
+    for of_bucket in terms:
+        total += np.where(np.isnan(of_bucket), 0.0, of_bucket)
+    return total
+
+
+def replicates_of(groups: Groups, formulas: Sequence[Callable[[View], Array]]) -> tuple[Array, Array]:
+    """By formula, bucket and group, with NaN where the bucket holds none of the group; and each group's buckets."""
+    replicates = np.full((len(formulas), BUCKETS, groups.count), np.nan)
+    filled, weight = np.zeros(groups.count, np.int64), View(groups).weight
     for bucket in range(BUCKETS):
-        view = View(split, bucket)
-        if (present := view.weight < split.whole.weight).any():
-            filled += present
-            for place, metric in enumerate(metrics):
-                replicates[place, bucket] = np.where(present, metric.values(view), np.nan)
-    return {
-        metric.name: _bounded(metric, split, own, level, filled, rows_are_independent)
-        for metric, own in zip(metrics, replicates)
-    }
+        view = View(groups, left_out=bucket)
+        if (is_present := view.weight < weight).any():
+            filled += is_present
+            for place, formula in enumerate(formulas):
+                replicates[place, bucket] = np.where(is_present, formula(view), np.nan)
+    return replicates, filled
 
 
-def _bounded(
-    metric: Metric, split: Split, replicates: Array, level: float, filled: Array, independent: bool
-) -> Estimate:
-    values = metric.values(split.whole)
-    buckets, mean, variance = jackknife(replicates)
-    quantile, trials = quantiles(level, buckets), _trials(metric, split.whole, filled, independent)
-    low, high = metric.bounds
-    reasons = np.zeros(split.count, np.int64)
-    if math.isinf(high):
-        lower, upper = np.maximum(values - quantile * np.sqrt(variance), low), values + quantile * np.sqrt(variance)
-        reasons[variance == 0] = 4
-    else:
-        # Wilson's interval at the effective size is the usual one on many rows, and stays honest near the bounds.
-        share = (values - low) / (high - low)
-        spread = share * (1 - share) * (high - low) ** 2
-        effective = np.where((variance > 1e-28) & (spread > 0), spread / np.maximum(variance, 1e-28), trials)
-        lower, upper = (low + (high - low) * bound for bound in wilson(share, effective, quantile))
-    if metric.name.endswith(("_macro", "_weighted")) and not metric.name.startswith(("roc_auc", "recall_weighted")):
-        biased = np.abs((buckets - 1) * (mean - values)) > _MOST_BIAS * np.sqrt(variance) + 1e-13
-        reasons[biased | (_share_of_rare_labels(split) > _MOST_RARE if metric.name.endswith("_macro") else False)] = 2
-    if metric.name.startswith("label_coverage"):
-        reasons[:] = 3
-    reasons[(buckets < filled) | np.isnan(values) | (trials == 0)] = 5
-    reasons[filled < _FEWEST_BUCKETS] = 1
-    lower, upper = (np.where(reasons > 0, np.nan, bound) for bound in (lower, upper))
-    return Estimate(values, replicates, lower, upper, reasons, trials)
+def estimates_with_spread(view: View, metrics: Sequence[Metric], *, rows_are_independent: bool) -> list[Estimate]:
+    every, filled = replicates_of(view.groups, [metric.values for metric in metrics])
+    estimates = []
+    for metric, replicates in zip(metrics, every):
+        values = metric.values(view)
+        buckets, mean, variance = jackknife(replicates)
+        trials = _trials(metric, view) if rows_are_independent else filled.astype(np.float64)
+        reasons = np.full(len(values), NoInterval.NONE, np.int8)
+        if not _is_bounded(metric.bounds):
+            reasons[variance == 0] = NoInterval.NO_SPREAD
+        bias = (buckets - 1) * (mean - values)
+        _apply_policy(metric.interval, reasons, view, is_biased=np.abs(bias) > _MOST_BIAS * np.sqrt(variance) + 1e-13)
+        reasons[(buckets < filled) | np.isnan(values) | (trials == 0)] = NoInterval.UNDEFINED
+        reasons[filled < FEWEST_BUCKETS] = NoInterval.FEW_ROWS
+        estimates.append(Estimate(values, Spread(variance, buckets.astype(np.int8), trials, reasons), metric.bounds))
+    return estimates
 
 
-def _trials(metric: Metric, view: View, buckets: Array, independent: bool) -> Array:
-    """A safe guess at the effective size, for when the buckets show no variance to tell it."""
-    trials = view.weight if independent else buckets.astype(float)
-    if metric.name.endswith(("_micro", "_macro", "_weighted")) and independent:
-        pooled = view.pooled
-        trials = np.minimum(trials, pooled.tp + (pooled.fp if metric.name.startswith("precision") else pooled.fn))
-    return trials
+def _trials(metric: Metric, view: View) -> Array:
+    match metric.trials:
+        case Trials.ROWS:
+            return view.weight
+        case Trials.TRUE_LABELS:
+            return np.minimum(view.weight, view.support)
+        case Trials.PREDICTED_LABELS:
+            return np.minimum(view.weight, view.pooled.tp + view.pooled.fp)
 
 
-def _share_of_rare_labels(split: Split) -> Array:
-    table, view = split.table("label_counts"), split.whole
-    buckets = np.bincount(table.owners, table.shares["support"] > 0, len(table.groups))
-    is_true = buckets > 0
-    return view.total("label_counts", is_true & (buckets < _RARE_BELOW)) / np.maximum(
-        view.total("label_counts", is_true), 1
-    )
+def _apply_policy(policy: IntervalPolicy, reasons: Array, view: View, *, is_biased: Array) -> None:
+    match policy:
+        case IntervalPolicy.UNLESS_BIASED:
+            reasons[is_biased] = NoInterval.BIASED
+        case IntervalPolicy.UNLESS_BIASED_BY_LABELS:
+            reasons[is_biased] = NoInterval.RARE_LABELS
+        case IntervalPolicy.UNLESS_LABELS_ARE_RARE:
+            reasons[is_biased | (_share_of_rare_labels(view) > _MOST_RARE)] = NoInterval.RARE_LABELS
+        case IntervalPolicy.NEVER:
+            reasons[:] = NoInterval.GROWS_WITH_ROWS
 
 
-def difference(baseline: Estimate, candidate: Estimate, level: float, paired: bool) -> Estimate:
-    """Candidate less baseline. In paired runs the bias of rare labels cancels, so their interval stands."""
-    values = candidate.values - baseline.values
-    if baseline.replicates is None or candidate.replicates is None:
+def _share_of_rare_labels(view: View) -> Array:
+    counters = view.counters(LabelCounts())
+    buckets = counters.sum_of_shares(counters.shares["support"] > 0)
+    rare, true = (view.sum(LabelCounts(), flags) for flags in ((buckets > 0) & (buckets < _RARE_BELOW), buckets > 0))
+    return rare / np.maximum(true, 1)
+
+
+def difference(baseline: Estimate, candidate: Estimate, paired: tuple[Array, Array] | None) -> Estimate:
+    """Candidate less baseline. `paired` are the buckets and variance of their replicates' differences."""
+    values, before, after = candidate.values - baseline.values, baseline.spread, candidate.spread
+    if before is None or after is None:
         return Estimate(values)
-    assert baseline.reasons is not None and candidate.reasons is not None and candidate.trials is not None
-    if paired:
-        buckets, _, variance = jackknife(candidate.replicates - baseline.replicates)
-        own = [
-            np.where(np.isin(side.reasons, (2, 4)), 0, side.reasons)
-            for side in (baseline, candidate)
-            if side.reasons is not None
-        ]
-    else:
-        (first, _, first_variance), (second, _, second_variance) = (
-            jackknife(baseline.replicates),
-            jackknife(candidate.replicates),
-        )
-        buckets, variance, own = (
-            np.minimum(first, second),
-            first_variance + second_variance,
-            [baseline.reasons, candidate.reasons],
-        )
-    reasons, quantile = np.maximum(*own), quantiles(level, buckets)
-    # With no difference seen between buckets, one may still hide in the share of rows that chance could have missed.
-    reach = np.where(variance > 1e-28, quantile * np.sqrt(variance), quantile**2 / (candidate.trials + quantile**2))
-    reach = np.where(reasons > 0, np.nan, reach)
-    return Estimate(values, None, values - reach, values + reach, reasons)
-
-
-def label_bounds(split: Split, metric: str, level: float, rows_are_independent: bool) -> tuple[Array, Array]:
-    """Wilson's interval for the precision or recall of each of the view's labels."""
-    table, outcomes = split.table("label_counts"), split.whole.by_label
-    cases = outcomes.tp + (outcomes.fp if metric == "precision" else outcomes.fn)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        share = outcomes.tp / cases
-        if rows_are_independent:
-            return wilson(share, cases, NormalDist().inv_cdf((1 + level) / 2))
-        hits = table.shares["tp"]
-        own_cases = hits + table.shares["fp"] if metric == "precision" else table.shares["support"]
-        without = (outcomes.tp[table.owners] - hits) / (cases[table.owners] - own_cases)
-        buckets = np.bincount(table.owners, own_cases > 0, len(cases))
-        variance = np.bincount(table.owners, (without - share[table.owners]) ** 2, len(cases)) * (buckets - 1) / buckets
-        spread = share * (1 - share)
-        effective = np.where((variance > 1e-28) & (spread > 0), spread / variance, buckets)
-        return wilson(np.where(buckets >= _FEWEST_BUCKETS, share, np.nan), effective, quantiles(level, buckets))
+    reasons = [before.reasons, after.reasons]
+    if paired is None:
+        buckets, variance = np.minimum(before.buckets, after.buckets), before.variance + after.variance
+    else:  # The bias of rare labels cancels, and two constant values can still differ.
+        buckets, variance = paired
+        excused = (NoInterval.RARE_LABELS, NoInterval.NO_SPREAD)
+        reasons = [np.where(np.isin(own, excused), NoInterval.NONE, own) for own in reasons]
+    return Estimate(values, Spread(variance, buckets, after.trials, np.maximum(*reasons)))

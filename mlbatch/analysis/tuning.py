@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from mlbatch.arrays import Array
+from mlbatch.decode.side import Scale
+from mlbatch.metrics.outcomes import Outcomes, ZeroValues
 from mlbatch.metrics.sets import f_beta
-from mlbatch.metrics.view import Outcomes, Rules
-from mlbatch.stats.decisions import Rule
+from mlbatch.prepare.decisions import Decision
 
 
 @dataclass(frozen=True)
@@ -30,19 +31,21 @@ class Objective:
             value = steps["tp"].to_numpy()
         else:
             tp, fp, support = (steps[name].cast(pl.Float64).to_numpy() for name in ("tp", "fp", "support"))
-            value = f_beta(self.beta).each(Outcomes(tp, 1, tp, tp, fp, support - tp, tp), Rules(0, 0))
+            ones = np.ones(len(tp), np.int64)
+            outcomes = Outcomes(groups=ones - 1, group_count=1, copies=ones, support=support, tp=tp, fp=fp, cases=0)
+            value = f_beta(self.beta).each(outcomes, ZeroValues())
         best = steps.with_columns(value=value).filter(pl.col("value") == pl.col("value").max().over("curve"))
         return best.filter(pl.col("score") == pl.col("score").max().over("curve")).drop("value")
 
 
-def thresholds_for(scores: Array, rule: Rule) -> Array:
-    """Thresholds that, once the rule has moved them into the scores' type and space, just admit these scores."""
-    stored = scores.astype(rule.score_type)
-    target = (np.nextafter(stored, -np.inf) if rule.strict else stored).astype(np.float64)
-    if not rule.logits:
+def thresholds_for(scores: Array, decision: Decision) -> Array:
+    """Thresholds that, once the decision has moved them into the scores' type and space, just admit these scores."""
+    stored = scores.astype(decision.score_type)
+    target = (np.nextafter(stored, -np.inf) if decision.strict else stored).astype(np.float64)
+    if decision.scale is not Scale.LOGITS:
         return target
     with np.errstate(over="ignore"):
         thresholds = 1 / (1 + np.exp(-target))
     for _ in range(64):  # The way there and back may round past the score.
-        thresholds = np.where(rule.moved(thresholds) > target, np.nextafter(thresholds, 0), thresholds)
+        thresholds = np.where(decision.moved(thresholds) > target, np.nextafter(thresholds, 0), thresholds)
     return thresholds

@@ -9,7 +9,7 @@ import typer
 
 import mlbatch
 from mlbatch.cli import console
-from mlbatch.cli.options import StrictCommand, gather, with_settings
+from mlbatch.cli.options import StrictCommand, flag_of, gather, with_settings
 from mlbatch.settings import NOT_FOR_TUNING, OUTPUT_FORMATS, Settings, choice, parsed
 
 _LOOK: dict[str, Any] = {
@@ -33,6 +33,9 @@ Format = Annotated[str | None, typer.Option("--format", metavar="NAME", help=f"{
 TableOrJson = Annotated[str, typer.Option("--format", metavar="table|json")]
 Metrics = Annotated[list[str] | None, typer.Option("--metric", "-m", metavar="NAME", help="Other metrics. Repeatable.")]
 PerLabel = Annotated[bool | None, typer.Option("--per-label/--no-per-label", help="The per-label table too.")]
+Gates = Annotated[list[str] | None, flag_of("gate")]
+ZeroDivision = Annotated[str | None, flag_of("zero_division")]
+BothEmpty = Annotated[str | None, flag_of("both_empty")]
 
 
 def _print_version(asked: bool) -> None:
@@ -123,10 +126,33 @@ def _as_json(content: object, format: str) -> str | None:
 
 
 @app.command(cls=StrictCommand)
-def report(run: str, format: Format = None, metric: Metrics = None, per_label: PerLabel = None) -> None:
-    """Show a saved run, in any format and with any metric that it allows."""
+def report(
+    run: str,
+    format: Format = None,
+    metric: Metrics = None,
+    per_label: PerLabel = None,
+    gate: Gates = None,
+    baseline: Annotated[str | None, flag_of("baseline")] = None,
+    zero_division: ZeroDivision = None,
+    both_empty: BothEmpty = None,
+    output: Annotated[str | None, flag_of("output")] = None,
+) -> None:
+    """Show or gate a saved run, in any format and with any metric that it allows."""
     with console.session():
-        console.show(mlbatch.load(run, metric or (), per_label), console.output_format(format))
+        format = console.output_format(format)
+        result = mlbatch.load(
+            run,
+            metric or (),
+            per_label,
+            gate=gate or (),
+            baseline=baseline,
+            output=output,
+            zero_division=zero_division,
+            both_empty=both_empty,
+        )
+        console.show(result, format)
+        if gate:  # The gates that a run was saved with have had their say.
+            console.exit_on_failed_gates(result)
 
 
 @app.command(cls=StrictCommand)
@@ -135,19 +161,49 @@ def merge(
     format: Format = None,
     metric: Metrics = None,
     per_label: PerLabel = None,
+    zero_division: ZeroDivision = None,
+    both_empty: BothEmpty = None,
     output: Annotated[str | None, typer.Option("--output", "-o", metavar="FOLDER", help="Save the merged run.")] = None,
 ) -> None:
     """Roll saved runs into one, reading no rows."""
     with console.session():
         format = console.output_format(format)
-        console.show(mlbatch.merge(runs, metric=metric or (), per_label=per_label, output=output), format)
+        result = mlbatch.merge(
+            runs,
+            metric=metric or (),
+            per_label=per_label,
+            output=output,
+            zero_division=zero_division,
+            both_empty=both_empty,
+        )
+        console.show(result, format)
 
 
 @app.command(cls=StrictCommand)
-def compare(baseline: str, candidate: str, format: Format = None, metric: Metrics = None) -> None:
-    """Show how one saved run differs from another on the same rows."""
+def compare(
+    baseline: str,
+    candidate: str,
+    format: Format = None,
+    metric: Metrics = None,
+    gate: Gates = None,
+    unpaired: Annotated[bool, typer.Option("--unpaired", help="Allow runs on other rows.")] = False,
+    zero_division: ZeroDivision = None,
+    both_empty: BothEmpty = None,
+) -> None:
+    """Show or gate how one saved run differs from another on the same rows."""
     with console.session():
-        console.show(mlbatch.compare(baseline, candidate, metric or ()), console.output_format(format))
+        format = console.output_format(format)
+        comparison = mlbatch.compare(
+            baseline,
+            candidate,
+            metric or (),
+            gate=gate or (),
+            unpaired=unpaired,
+            zero_division=zero_division,
+            both_empty=both_empty,
+        )
+        console.show(comparison, format)
+        console.exit_on_failed_gates(comparison)
 
 
 @app.command(cls=StrictCommand)

@@ -102,7 +102,8 @@ def show(subject: "Result | Comparison", format: str) -> None:
 
         show_blocks(*blocks(subject))
     else:
-        write(subject.render(format))
+        for block in subject.text_blocks(format):
+            write(block)
 
 
 def show_blocks(*blocks: Any) -> None:
@@ -113,7 +114,7 @@ def show_blocks(*blocks: Any) -> None:
     )
 
 
-def exit_on_failed_gates(result: "Result") -> None:
+def exit_on_failed_gates(result: "Result | Comparison") -> None:
     if not result.passed:
         sys.stdout.flush()
         say(

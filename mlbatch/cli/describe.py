@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from mlbatch.decode.reading import Reading
+from mlbatch.decode.reading import Layout, Reading
 from mlbatch.errors import counted, listed, printable
 from mlbatch.metrics.catalog import CATALOG
 from mlbatch.pipeline.plan import Job
 from mlbatch.sources.partitions import count_blocks, total_rows
-
-_DIRECTIONS = {1: "higher", -1: "lower", 0: "neither"}
 
 
 def describe_catalog() -> list[dict[str, Any]]:
@@ -16,7 +14,7 @@ def describe_catalog() -> list[dict[str, Any]]:
         {
             "name": metric.name,
             "formula": metric.definition,
-            "better": _DIRECTIONS[metric.direction],
+            "better": metric.better.value,
             "other_names": list(metric.aliases),
             "scikit_learn": metric.scikit_learn or None,
         }
@@ -29,14 +27,15 @@ def catalog_text() -> str:
     for entry in describe_catalog():
         names = f" (also {', '.join(entry['other_names'])})" if entry["other_names"] else ""
         lines += [f"{entry['name']}{names}: {entry['better']} is better", f"    {entry['formula']}"]
-        lines += [f"    scikit-learn: {entry['scikit_learn']}"] * bool(entry["scikit_learn"])
+        if entry["scikit_learn"]:
+            lines.append(f"    scikit-learn: {entry['scikit_learn']}")
     return "\n".join(
         [*lines, "", "Any beta works in place of f1, as in f2_macro or f0.5_samples.", "Groups: chou, all.", ""]
     )
 
 
 def describe_job(job: Job) -> dict[str, Any]:
-    labels = job.plan.codebook.fixed_labels
+    codebook = job.plan.codebook
     return {
         "tables": [
             {
@@ -54,8 +53,8 @@ def describe_job(job: Job) -> dict[str, Any]:
             }
             for table, side in zip(job.tables, job.inference.sides)
         ],
-        "labels": None if labels is None else len(labels),
-        "metrics": [metric.name for metric in job.metrics],
+        "labels": None if codebook.vocabulary is None else codebook.code_limit,
+        "metrics": [metric.name for metric in job.choice.metrics],
     }
 
 
@@ -76,11 +75,11 @@ def job_text(description: dict[str, Any]) -> str:
 
 def _layout(reading: Reading) -> str:
     layouts = {
-        "set": f"lists of {reading.label_kind}",
-        "multihot": f"multi-hot vectors of length {reading.width}",
-        "wide": "one column for each label",
-        "dense": f"dense {reading.score_type} vectors of length {reading.width}",
-        "sparse": f"{reading.score_type} scores of listed {reading.label_kind}",
+        Layout.SET: f"lists of {reading.label_kind}",
+        Layout.MULTIHOT: f"multi-hot vectors of length {reading.width}",
+        Layout.WIDE: "one column for each label",
+        Layout.DENSE: f"dense {reading.score_type} vectors of length {reading.width}",
+        Layout.SPARSE: f"{reading.score_type} scores of listed {reading.label_kind}",
     }
     if reading.long:
         return f"a long table of {reading.label_kind}"

@@ -52,24 +52,30 @@ def with_settings(without: Collection[str] = ()) -> Callable[[Command], Command]
     return decorate
 
 
-def _parameter(name: str) -> inspect.Parameter:
+def flag_of(name: str) -> Any:
+    """The Typer option for a setting."""
     field, flag = _FIELDS[name], flag_name(name)
     about = field.metadata
     is_switch = about["parse"] is switch
     default = "" if is_switch or field.default in (None, ()) else f" Default: {field.default}."
-    option = typer.Option(
+    return typer.Option(
         f"{flag}/--no-{flag[2:]}" if is_switch else flag,
         *filter(None, [about["short"]]),
         help=about["help"] + default,
         metavar=about["metavar"] or None,
         show_default=False,
     )
+
+
+def _parameter(name: str) -> inspect.Parameter:
     kind: Any = str | None
-    if is_switch:
+    if _FIELDS[name].metadata["parse"] is switch:
         kind = bool | None
     elif _is_repeatable(name):
         kind = list[str] | None
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, flag_of(name)]
+    )
 
 
 def _is_repeatable(name: str) -> bool:

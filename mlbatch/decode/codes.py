@@ -9,7 +9,18 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import Array, dictionary_of, extent, is_text, normalised, to_arrow, to_numpy, to_polars, to_texts
+from mlbatch.arrays import (
+    Array,
+    dictionary_of,
+    extent,
+    is_text,
+    normalised,
+    places_in,
+    to_arrow,
+    to_numpy,
+    to_polars,
+    to_texts,
+)
 from mlbatch.batch import hashed, look_up
 from mlbatch.decode.faults import BadCell, first_true
 from mlbatch.decode.ids import as_bytes
@@ -92,15 +103,25 @@ class Codebook:
     @property
     def code_limit(self) -> int:
         """Every code is below this."""
-        return 2**31 if self.fixed_labels is None else len(self.fixed_labels)
+        if self.vocabulary is None:
+            return 2**31
+        return self.vocabulary.size if self.kept_places is None else len(self.kept_places)
+
+    @property
+    def labels_are_codes(self) -> bool:
+        if self.vocabulary is None:
+            return self.direct
+        return not self.vocabulary.names and self.kept_places is None
 
     @cached_property
     def kept_places(self) -> Array | None:
         """The places in the vocabulary that are not ignored; None if that is all of them."""
         if self.vocabulary is None or not self.ignored:
             return None
-        keep = ~self.vocabulary.texts.is_in(self.ignored).to_numpy()
-        if not self.vocabulary.is_numeric:
+        keep = np.ones(self.vocabulary.size, bool)
+        if self.vocabulary.names:
+            keep &= ~self.vocabulary.texts.is_in(self.ignored).to_numpy()
+        if not self.vocabulary.names or not self.vocabulary.is_numeric:  # Then an ignored id is a place.
             keep[[label for label in self._ignored_ids if 0 <= label < len(keep)]] = False
         return None if keep.all() else np.flatnonzero(keep)
 
@@ -244,11 +265,19 @@ class Codebook:
         return f"{problem}. If it is a label, add it to --vocabulary; if it is padding, give --ignore-label"
 
     def labels(self, codes: Array) -> pl.Series:
+        if self.labels_are_codes:
+            return pl.Series(codes.astype(np.int64))
         if self.fixed_labels is not None:
             return self.fixed_labels.gather(codes)
-        if self.direct:
-            return pl.Series(codes.astype(np.int64))
         return self.names.texts(codes).cast(pl.Int64 if self.numeric else pl.String)
+
+    def codes_of(self, labels: pl.Series) -> Array:
+        """The inverse of `labels`."""
+        if self.labels_are_codes:
+            return labels.to_numpy()
+        if self.fixed_labels is not None:
+            return places_in(labels, self.fixed_labels)
+        return self.names.codes(labels.cast(pl.String))
 
     def all_labels(self, count: int) -> pl.Series:
         """The labels of the first `count` codes, as text."""

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
@@ -12,6 +12,7 @@ from distributed.client import FutureCancelledError, futures_of
 from distributed.comm import CommClosedError
 
 from mlbatch.engine.graph import Engine, Graph, Progress
+from mlbatch.engine.parcel import Parcel
 from mlbatch.errors import RunError, UsageError, listed
 from mlbatch.storage.locations import Location
 from mlbatch.version import build_id
@@ -21,8 +22,12 @@ class ClusterEngine(Engine):
     is_cluster = True
     fewest_rounds = 12  # The scheduler hands tasks out ahead of time, and evens out only many small ones.
 
-    def __init__(self, client: Client, timeout: float, progress: Progress | None) -> None:
+    def __init__(
+        self, client: Client, timeout: float, progress: Progress | None, modules: Collection[str] = ()
+    ) -> None:
+        """`modules` hold the code of the user's own metrics."""
         super().__init__(progress)
+        self._modules = modules
         self.client, self.timeout = client, timeout
         self._await_workers()
         threads = client.nthreads().values()
@@ -43,6 +48,9 @@ class ClusterEngine(Engine):
                     f"The cluster has had no workers for {self.timeout:g} s. Start some, or raise --scheduler-timeout."
                 )
             time.sleep(0.1)
+
+    def packed(self, shared: Any) -> Any:
+        return Parcel.of(shared, self._modules) if self._modules else shared
 
     def check_visible(self, location: Location, option: str) -> None:
         answers = self.client.run(location.exists, on_error="return")
@@ -76,12 +84,14 @@ _FINISHED = lambda keys, dask_scheduler: sum(  # noqa: E731
 
 
 @contextmanager
-def cluster_engine(scheduler: Any, timeout: float, progress: Progress | None) -> Iterator[Engine]:
+def cluster_engine(
+    scheduler: Any, timeout: float, progress: Progress | None, modules: Collection[str] = ()
+) -> Iterator[Engine]:
     """`scheduler` is an address, a scheduler file, or the caller's own client, which stays open."""
     with ExitStack() as stack:
         client = scheduler if isinstance(scheduler, Client) else stack.enter_context(_connect(scheduler, timeout))
         try:
-            yield ClusterEngine(client, timeout, progress)
+            yield ClusterEngine(client, timeout, progress, modules)
         except KilledWorker as error:
             raise RunError(
                 f"One task killed several workers, perhaps for lack of memory. Lower --memory-limit. {error}"

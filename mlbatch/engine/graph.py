@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
+from mlbatch.engine.parcel import Parcel
 from mlbatch.errors import RunError
 from mlbatch.storage.locations import Location, retrying
 from mlbatch.version import build_id
@@ -15,7 +16,7 @@ from mlbatch.version import build_id
 Graph = dict[str, Any]
 Progress = Callable[[str, int, int], None]  # The stage, the tasks done, and all its tasks.
 R = TypeVar("R")
-_FAN_IN = 16
+_FAN_IN, _FAN_IN_OF_LARGE = 16, 4
 running = threading.local()
 
 
@@ -42,7 +43,7 @@ class Engine:
 
     def map(self, stage: str, function: Callable[..., R], items: Sequence[Any], shared: Any) -> list[R]:
         """function(shared, item) for each item. It may run twice, so it must change nothing that it is given."""
-        graph, keys = _mapping(stage, function, items, shared, self.build)
+        graph, keys = _mapping(stage, function, items, self.packed(shared), self.build)
         return self.compute(stage, graph, keys) if keys else []
 
     def fold(
@@ -52,16 +53,24 @@ class Engine:
         items: Sequence[Any],
         shared: Any,
         merge: Callable[[Sequence[R]], R],
+        *,
+        are_large: bool = False,
     ) -> R:
-        graph, keys = _mapping(stage, function, items, shared, self.build)
+        """Results that `are_large` are merged a few at a time, since each waits in memory for the others."""
+        fan_in = _FAN_IN_OF_LARGE if are_large else _FAN_IN
+        graph, keys = _mapping(stage, function, items, self.packed(shared), self.build)
         while len(keys) > 1:
-            groups = {_key("merge"): keys[start : start + _FAN_IN] for start in range(0, len(keys), _FAN_IN)}
+            groups = {_key("merge"): keys[start : start + fan_in] for start in range(0, len(keys), fan_in)}
             graph |= {key: Task(key, _merge, self.build, merge, *map(TaskRef, parts)) for key, parts in groups.items()}
             keys = list(groups)
         return self.compute(stage, graph, keys)[0]
 
     def compute(self, stage: str, graph: Graph, keys: list[str]) -> list[Any]:
         raise NotImplementedError
+
+    def packed(self, shared: Any) -> Any:
+        """As it is sent to the workers."""
+        return shared
 
     def check_visible(self, location: Location, option: str) -> None:
         """Refuses a file that some worker cannot see."""
@@ -92,7 +101,8 @@ def _call(build: str | None, function: Callable[..., R], shared: Any, item: Any)
     checkpoint()
     # glibc keeps freed blocks up to the largest size it has seen freed. Else each batch's arrays fault in afresh.
     np.empty(31 << 20, np.uint8)
-    return retrying(lambda: function(shared, item))
+    opened = shared.opened if isinstance(shared, Parcel) else shared
+    return retrying(lambda: function(opened, item))
 
 
 def _merge(build: str | None, merge: Callable[[Sequence[R]], R], *parts: R) -> R:

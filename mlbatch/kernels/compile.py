@@ -52,7 +52,7 @@ def kernel(arguments: str, each: tuple[str, ...] = ("",)) -> Callable[[Callable[
 
     Signatures are explicit because processes that compile different ones at once corrupt Numba's cache.
     """
-    signatures = [tuple(_numba_type(word.replace("T", name)) for word in arguments.split()) for name in each]
+    signatures = [tuple(map(_numba_type, arguments.replace("T", name).split())) for name in each]
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         compiled: list[Callable[..., Any]] = []

@@ -22,7 +22,7 @@ def deal_scores(
     keys: Array,
     rows: Array,
 ) -> None:
-    """Puts each negated score at the cursor of its pile: the true or the false entries of one curve.
+    """Puts each negated score at the cursor of its segment: the true or the false entries of one curve.
 
     An entry's curve is its row's first curve plus `label_step` times its label; empty `codes` are the places
     in the row. With empty `keys` the cursors only count. `rows`, unless empty, gets each key's row.
@@ -32,9 +32,9 @@ def deal_scores(
         start, first = uint64(offsets[row]), uint64(first_curves[row])
         for entry in range(start, uint64(offsets[row + 1])):
             label = uint64(uint32(codes[entry])) if len(codes) else entry - start
-            pile = first + uint64(label_step) * label + curves * uint64(is_true[entry])
-            place = uint64(cursors[pile])
-            cursors[pile] += 1
+            segment = first + uint64(label_step) * label + curves * uint64(is_true[entry])
+            place = uint64(cursors[segment])
+            cursors[segment] += 1
             if len(keys):
                 keys[place] = -scores[entry]
             if len(rows):
@@ -42,10 +42,10 @@ def deal_scores(
 
 
 @kernel("int64[] T[]! int64[]! int64", each=_FLOATS)
-def sort_short_piles(offsets: Array, keys: Array, order: Array, longest: int) -> None:
-    """Shell sort, for piles too short to be worth a call to NumPy. `order`, unless empty, moves with the keys."""
-    for pile in range(len(offsets) - 1):
-        start, stop = offsets[pile], offsets[pile + 1]
+def sort_short_segments(offsets: Array, keys: Array, order: Array, longest: int) -> None:
+    """Shell sort, for segments too short to be worth a call to NumPy. `order`, unless empty, moves with the keys."""
+    for segment in range(len(offsets) - 1):
+        start, stop = offsets[segment], offsets[segment + 1]
         if 1 < stop - start <= longest:
             for gap in (23, 10, 4, 1):
                 for entry in range(start + gap, stop):

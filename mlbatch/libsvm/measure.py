@@ -6,11 +6,14 @@ import polars as pl
 
 from mlbatch.errors import DataError, NoRowsError, counted
 from mlbatch.libsvm.lines import existing_file, labelled_lines, lines_of
-from mlbatch.pipeline.running import count_run
+from mlbatch.pipeline.run import run_job
 from mlbatch.pipeline.tables import open_tables
 from mlbatch.result import Result
+from mlbatch.runs.label_set import LabelSet
 from mlbatch.settings import Settings
 from mlbatch.sources.formats.streams import refuse_lines
+from mlbatch.stats.label_counts import LabelCounts
+from mlbatch.stats.totals import Totals
 from mlbatch.storage.locations import reporting_faults
 
 _LINES = {
@@ -40,27 +43,27 @@ def measure(test: str, result: str, classes: str, metrics: list[str] | None = No
         "pred_layout": "set",
     }
     settings = Settings.parse(options)
-    run, _ = count_run(open_tables([pl.DataFrame({"y_true": truth, "y_pred": predicted})], settings), settings)
-    run.facts.update(inputs=[result, test], columns={})
+    run, _, _ = run_job(open_tables([pl.DataFrame({"y_true": truth, "y_pred": predicted})], settings), settings)
+    run.provenance.update(inputs=[result, test], columns={})
     is_known = pl.col("label").cast(pl.String).is_in(known.to_list())
-    if left_out := run.statistics["label_counts"].filter(~is_known)["support"].sum():
+    counts, totals = run.statistics[LabelCounts().name], run.statistics[Totals().name]
+    if left_out := int(counts.filter(~is_known)["support"].sum()):
         run.notes.append(
-            f"{counted(int(left_out), 'true label')} ({len(every) - len(known):,} distinct) that {classes} lacks "
+            f"{counted(left_out, 'true label')} ({len(every) - len(known):,} distinct) that {classes} lacks "
             "count against the exact match, but are left out of the F values."
         )
-    return Result(
-        replace(
-            run,
-            statistics=run.statistics
-            | {name: run.statistics[name].filter(is_known) for name in ("labels", "label_counts")},
-        )
-    )
+    statistics = run.statistics | {
+        LabelCounts().name: counts.filter(is_known),
+        Totals().name: totals.with_columns(pl.col("support") - left_out),
+    }
+    labels = LabelSet.of(run.labels.spelt_out().to_frame().filter(is_known).to_series())
+    return Result(replace(run, statistics=statistics, labels=labels))
 
 
 def four_lines(result: Result) -> str:
     """As Python 2 printed them: 12 significant digits, and a point in a whole number."""
     texts = {title: f"{result.metrics[name] or 0:.12g}" for title, name in _LINES.items()}
-    lines = [f"{title}: {text}{'.0' * text.isdigit()}\n" for title, text in texts.items()]
+    lines = [f"{title}: {text}{'.0' if text.isdigit() else ''}\n" for title, text in texts.items()]
     return "".join([f"number of labels = {len(result.run.labels)}\n", *lines])
 
 

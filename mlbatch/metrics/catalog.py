@@ -1,17 +1,20 @@
-"""Every metric: its name, what it needs, which way is better, and its formula."""
+"""Every metric that comes with mlbatch."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
 
-import numpy as np
-
-from mlbatch.arrays import Array
-from mlbatch.errors import UsageError, suggestion
 from mlbatch.metrics import curves, extreme, ranking, sets
-from mlbatch.metrics.view import View
+from mlbatch.metrics.curves import Area
+from mlbatch.metrics.metric import Average, Better, IntervalPolicy, Metric, Trials
+from mlbatch.stats.curves.statistic import LabelCurves, PooledCurves
+from mlbatch.stats.label_counts import LabelCounts
+from mlbatch.stats.overlaps import Overlaps
+from mlbatch.stats.propensity_hits import PropensityHits
+from mlbatch.stats.ranks import Ranks
+from mlbatch.stats.statistic import Input, Statistic
+from mlbatch.stats.top_hits import TopHits
 
 CHOU = {
     "precision_samples": "Aiming",
@@ -27,245 +30,232 @@ SET_DEFAULTS = (
 )
 RANKING_DEFAULTS = ("precision@1", "precision@3", "precision@5", "ndcg@5", "map")
 CURVE_DEFAULTS = ("average_precision_macro", "roc_auc_macro")
-_AMBIGUOUS = {
-    "accuracy": "exact_match (subset accuracy), chou_accuracy (row Jaccard), or 1 - hamming_loss",
-    "coverage": "chou_coverage (row recall), coverage_error (ranking depth), or label_coverage@k",
-}
-_LARGEST_K = 1_000_000
+PROPENSITY_DEFAULTS = ("psp@1", "psp@3", "psp@5")
 
-
-@dataclass(frozen=True)
-class Metric:
-    """`needs` names what a run must hold: sets, ranks, label_curves, pooled_curve, top_hits, gains, all_labels."""
-
-    name: str
-    needs: str
-    formula: Callable[[View, float], Array]
-    definition: str
-    scikit_learn: str = ""
-    aliases: tuple[str, ...] = ()
-    direction: int = 1  # 1 where higher is better, -1 where lower is, 0 where neither is.
-    bounds: tuple[float, float] = (0.0, 1.0)
-    ratio: sets.Ratio | None = None
-    k: float = np.inf
-
-    @property
-    def needed(self) -> set[str]:
-        return set(self.needs.split())
-
-    def values(self, view: View) -> Array:
-        return np.clip(self.formula(view, self.k), *self.bounds) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
-
-
-_RATIO_TEXT = {
-    "precision": ("share of predicted labels that are true", "precision_score"),
-    "recall": ("share of true labels that are predicted", "recall_score"),
-    "f1": ("harmonic mean of precision and recall", "f1_score"),
-    "jaccard": ("overlap of true and predicted labels, over their union", "jaccard_score"),
-    "specificity": ("share of false labels that are not predicted", ""),
-    "mcc": ("Matthews correlation", ""),
-}
+_SHARE, _POSITIVE = (0.0, 1.0), (0.0, math.inf)
+_PREDICTED = frozenset({Input.PRED})
 _AVERAGE_TEXT = {
-    "samples": "mean over rows",
-    "micro": "all labels pooled",
-    "macro": "mean over labels",
-    "weighted": "mean over labels, weighted by support",
+    Average.SAMPLES: "mean over rows",
+    Average.MICRO: "all labels pooled",
+    Average.MACRO: "mean over labels",
+    Average.WEIGHTED: "mean over labels, weighted by support",
 }
-_CHOU_ALIASES = {
-    "precision_samples": ("aiming",),
-    "recall_samples": ("chou_coverage",),
-    "jaccard_samples": ("chou_accuracy",),
+_COUNTS_FOR: dict[Average, tuple[Statistic, ...]] = {
+    Average.SAMPLES: (Overlaps(),),
+    Average.MICRO: (),
+    Average.MACRO: (LabelCounts(),),
+    Average.WEIGHTED: (LabelCounts(),),
+}
+_INTERVAL_FOR = {
+    Average.SAMPLES: IntervalPolicy.ALWAYS,
+    Average.MICRO: IntervalPolicy.ALWAYS,
+    Average.MACRO: IntervalPolicy.UNLESS_LABELS_ARE_RARE,
+    Average.WEIGHTED: IntervalPolicy.UNLESS_BIASED_BY_LABELS,
 }
 
 
-def _ratio_metric(stem: str, ratio: sets.Ratio, average: str, text: str, function: str) -> Metric:
-    name = f"{stem}_{average}"
-    counts_absent_labels = average == "macro" or stem in ("specificity", "mcc")
+def ratio_metric(
+    stem: str,
+    ratio: sets.Ratio,
+    average: Average,
+    *,
+    text: str,
+    function: str = "",
+    bounds: tuple[float, float] = _SHARE,
+    trials: Trials = Trials.TRUE_LABELS,
+    interval: IntervalPolicy | None = None,
+    aliases: tuple[str, ...] = (),
+) -> Metric:
+    """`function` is scikit-learn's."""
     return Metric(
-        name,
-        "sets all_labels" if counts_absent_labels else "sets",
-        lambda view, _: sets.averaged(ratio, average, view),
-        f"{text}; {_AVERAGE_TEXT[average]}",
-        f"{function}(average='{average}')" if function else "",
-        _CHOU_ALIASES.get(name, ()),
-        bounds=(-1.0, 1.0) if stem == "mcc" else (0.0, 1.0),
-        ratio=ratio,
+        name=f"{stem}_{average}",
+        formula=partial(sets.averaged, ratio, average),
+        statistics=_COUNTS_FOR[average],
+        inputs=_PREDICTED,
+        definition=f"{text}; {_AVERAGE_TEXT[average]}",
+        average=average,
+        bounds=bounds,
+        interval=interval or _INTERVAL_FOR[average],
+        trials=Trials.ROWS if average is Average.SAMPLES else trials,
+        undefined_labels=ratio.undefined_labels if average is Average.MACRO else None,
+        scikit_learn=f"{function}(average='{average}')" if function else "",
+        aliases=aliases,
     )
+
+
+def f_beta_metric(beta: Fraction, average: Average) -> Metric:
+    text = f"F-score in which recall counts {float(beta):g} times as much as precision"
+    return ratio_metric(f"f{float(beta):g}", sets.f_beta(beta), average, text=text)
+
+
+def _ratio_metrics(average: Average) -> Iterator[Metric]:
+    def row(stem: str) -> partial[Metric]:
+        return partial(ratio_metric, stem, sets.RATIOS[stem], average)
+
+    def chou(alias: str) -> tuple[str, ...]:
+        return (alias,) if average is Average.SAMPLES else ()
+
+    yield row("precision")(
+        text="share of predicted labels that are true",
+        function="precision_score",
+        trials=Trials.PREDICTED_LABELS,
+        aliases=chou("aiming"),
+    )
+    yield row("recall")(
+        text="share of true labels that are predicted",
+        function="recall_score",
+        # Weighted by support it is the micro average, which rare labels do not bias.
+        interval=IntervalPolicy.ALWAYS if average is Average.WEIGHTED else None,
+        aliases=chou("chou_coverage"),
+    )
+    yield row("f1")(text="harmonic mean of precision and recall", function="f1_score")
+    yield row("jaccard")(
+        text="overlap of true and predicted labels, over their union",
+        function="jaccard_score",
+        aliases=chou("chou_accuracy"),
+    )
+    if average is not Average.SAMPLES:
+        yield row("specificity")(text="share of false labels that are not predicted")
+        yield row("mcc")(text="Matthews correlation", bounds=(-1.0, 1.0))
 
 
 def _set_metrics() -> Iterator[Metric]:
-    for average in _AVERAGE_TEXT:
-        for stem, (text, function) in _RATIO_TEXT.items():
-            if average != "samples" or stem not in ("specificity", "mcc"):
-                yield _ratio_metric(stem, sets.RATIOS[stem], average, text, function)
-    yield Metric(
-        "exact_match",
-        "sets",
-        lambda view, _: sets.row_mean(lambda row: row.fp + row.fn == 0, view),
-        "share of rows whose predicted set is the true set",
-        "accuracy_score",
-        ("absolute_true", "subset_accuracy"),
+    for average in Average:
+        yield from _ratio_metrics(average)
+    of_sets = partial(Metric, inputs=_PREDICTED, bounds=_SHARE)
+    yield of_sets(
+        name="exact_match",
+        formula=sets.exact_match,
+        statistics=(Overlaps(),),
+        definition="share of rows whose predicted set is the true set",
+        scikit_learn="accuracy_score",
+        aliases=("absolute_true", "subset_accuracy"),
     )
-    yield Metric(
-        "hamming_loss",
-        "sets all_labels",
-        lambda view, _: sets.row_mean(lambda row: row.fp + row.fn, view, per_label=True),
-        "share of (row, label) decisions that are wrong",
-        "hamming_loss",
-        ("absolute_false",),
-        direction=-1,
+    yield of_sets(
+        name="hamming_loss",
+        formula=sets.hamming_loss,
+        definition="share of (row, label) decisions that are wrong",
+        better=Better.LOWER,
+        scikit_learn="hamming_loss",
+        aliases=("absolute_false",),
     )
-    size = partial(Metric, direction=0, bounds=(0.0, np.inf))
+    size = partial(Metric, better=Better.NEITHER, bounds=_POSITIVE)
+    yield size(name="cardinality_true", formula=sets.true_cardinality, definition="true labels in a row")
     yield size(
-        "cardinality_true", "", lambda view, _: sets.row_mean(lambda row: row.tp + row.fn, view), "true labels in a row"
+        name="cardinality_pred",
+        formula=sets.predicted_cardinality,
+        inputs=_PREDICTED,
+        definition="predicted labels in a row",
     )
-    yield size(
-        "cardinality_pred",
-        "sets",
-        lambda view, _: sets.row_mean(lambda row: row.tp + row.fp, view),
-        "predicted labels in a row",
+    yield of_sets(
+        name="f1_of_means",
+        formula=sets.f1_of_means,
+        statistics=(LabelCounts(),),
+        definition="harmonic mean of precision_macro and recall_macro",
+        average=Average.MACRO,
+        interval=IntervalPolicy.UNLESS_LABELS_ARE_RARE,
+        trials=Trials.TRUE_LABELS,
     )
 
 
 def _ranking_metrics() -> Iterator[Metric]:
-    def mean(formula: ranking.Formula, empty_rows: float = 0.0) -> Callable[[View, float], Array]:
-        return lambda view, k: ranking.mean_over_rows(formula, view, k, empty_rows)
+    of_ranks = partial(Metric, statistics=(Ranks(),), bounds=_SHARE)
 
-    yield Metric("precision@k", "ranks", mean(ranking.precision), "true labels among the top k, over k")
-    yield Metric("recall@k", "ranks", mean(ranking.recall), "share of true labels that are in the top k")
-    yield Metric("hit_rate@k", "ranks", mean(ranking.hit_rate), "share of rows with a true label in the top k")
-    yield Metric(
-        "ndcg@k",
-        "ranks",
-        mean(ranking.ndcg),
-        "log2-discounted hits in the top k, over the best possible",
-        "ndcg_score(k=k)",
+    def mean(name: str, formula: ranking.Formula) -> partial[Metric]:
+        return partial(of_ranks, name=name, formula=partial(ranking.mean_over_rows, formula))
+
+    yield mean("precision@k", ranking.precision)(definition="true labels among the top k, over k")
+    yield mean("recall@k", ranking.recall)(definition="share of true labels that are in the top k")
+    yield mean("hit_rate@k", ranking.hit_rate)(definition="share of rows with a true label in the top k")
+    yield mean("ndcg@k", ranking.ndcg)(
+        definition="log2-discounted hits in the top k, over the best possible", scikit_learn="ndcg_score(k=k)"
     )
-    yield Metric("ndcg", "ranks", mean(ranking.ndcg), "log2-discounted hits, over the best possible", "ndcg_score")
-    yield Metric(
-        "map@k",
-        "ranks",
-        mean(ranking.average_precision),
-        "sum of precision at each hit in the top k, over min(k, true labels)",
+    yield mean("ndcg", ranking.ndcg)(
+        definition="log2-discounted hits, over the best possible", scikit_learn="ndcg_score"
     )
-    yield Metric("map", "ranks", mean(ranking.average_precision), "precision at each true label's rank; mean over rows")
-    yield Metric("mrr", "ranks", mean(ranking.reciprocal_rank), "1 / rank of the first true label")
-    yield Metric("r_precision", "ranks", mean(ranking.r_precision), "precision at k = the row's number of true labels")
-    yield Metric(
-        "one_error",
-        "ranks",
-        lambda view, _: ranking.mean_over_rows(ranking.hit_rate, view, 1, complement=True),
-        "share of rows whose top label is not true",
-        direction=-1,
+    yield mean("map@k", ranking.average_precision)(
+        definition="sum of precision at each hit in the top k, over min(k, true labels)"
     )
-    orders_all = partial(Metric, needs="ranks all_labels")
-    yield orders_all(
-        "lrap",
-        formula=mean(ranking.lrap, empty_rows=1.0),
+    yield mean("map", ranking.average_precision)(definition="precision at each true label's rank; mean over rows")
+    yield mean("mrr", ranking.reciprocal_rank)(definition="1 / rank of the first true label")
+    yield mean("r_precision", ranking.r_precision)(definition="precision at k = the row's number of true labels")
+    yield of_ranks(
+        name="one_error",
+        formula=ranking.one_error,
+        definition="share of rows whose top label is not true",
+        better=Better.LOWER,
+    )
+    yield of_ranks(
+        name="lrap",
+        formula=ranking.lrap,
         definition="share of true labels among those scored as high as each true label",
         scikit_learn="label_ranking_average_precision_score",
     )
-    yield orders_all(
-        "ranking_loss",
-        formula=mean(ranking.ranking_loss),
+    yield of_ranks(
+        name="lwlrap",
+        formula=ranking.lwlrap,
+        definition="lrap, with each row weighted by its number of true labels",
+        trials=Trials.TRUE_LABELS,
+    )
+    yield mean("ranking_loss", ranking.ranking_loss)(
         definition="share of (true, false) label pairs that are misordered or tied",
+        better=Better.LOWER,
         scikit_learn="label_ranking_loss",
-        direction=-1,
     )
-    yield orders_all(
-        "coverage_error",
-        formula=mean(ranking.coverage_error),
+    yield mean("coverage_error", ranking.coverage_error)(
         definition="how far down the ranking all true labels are found",
+        better=Better.LOWER,
+        bounds=_POSITIVE,
         scikit_learn="coverage_error",
-        direction=-1,
-        bounds=(0.0, np.inf),
     )
-    scored = extreme.propensity_scored
+
+
+def _rare_label_metrics() -> Iterator[Metric]:
+    by_propensity = partial(Metric, statistics=(PropensityHits(),), bounds=_SHARE)
+    yield by_propensity(
+        name="psp@k",
+        formula=partial(extreme.propensity_scored, is_discounted=False),
+        definition="hits in the top k weighted by rarity, over the best possible",
+    )
+    yield by_propensity(
+        name="psndcg@k",
+        formula=partial(extreme.propensity_scored, is_discounted=True),
+        definition="ndcg@k weighted by rarity, over the best possible",
+    )
     yield Metric(
-        "psp@k",
-        "top_hits gains",
-        partial(scored, by_rank=False),
-        "hits in the top k weighted by rarity, over the best possible",
-    )
-    yield Metric(
-        "psndcg@k", "top_hits gains", partial(scored, by_rank=True), "ndcg@k weighted by rarity, over the best possible"
-    )
-    yield Metric(
-        "label_coverage@k", "top_hits", extreme.label_coverage, "share of true labels that are ever a hit in the top k"
+        name="label_coverage@k",
+        formula=extreme.label_coverage,
+        statistics=(TopHits(), LabelCounts()),
+        definition="share of true labels that are ever a hit in the top k",
+        bounds=_SHARE,
+        interval=IntervalPolicy.NEVER,
     )
 
 
-def _curve_metric(stem: str, average: str, text: str) -> Metric:
-    return Metric(
-        f"{stem}_{average}",
-        "pooled_curve all_labels" if average == "micro" else "label_curves",
-        lambda view, _: curves.averaged_area(stem, average, view),
-        f"{text}; {_AVERAGE_TEXT[average]}",
-        f"{stem}_score(average='{average}')",
-    )
+def _curve_metrics() -> Iterator[Metric]:
+    texts = {
+        Area.AVERAGE_PRECISION: "area under the precision-recall steps",
+        Area.ROC_AUC: "chance that a true label outscores a false one",
+    }
+    for area, text in texts.items():
+        for average in (Average.MICRO, Average.MACRO, Average.WEIGHTED):
+            is_pooled = average is Average.MICRO
+            yield Metric(
+                name=f"{area}_{average}",
+                formula=partial(curves.averaged_area, area, average),
+                statistics=(PooledCurves(),) if is_pooled else (LabelCurves(), LabelCounts()),
+                definition=f"{text}; {_AVERAGE_TEXT[average]}",
+                average=average,
+                bounds=_SHARE,
+                # AUC is a mean over pairs, and so has no bias however rare the label.
+                interval=IntervalPolicy.ALWAYS if area is Area.ROC_AUC else _INTERVAL_FOR[average],
+                trials=Trials.TRUE_LABELS,
+                undefined_labels=None if is_pooled else partial(curves.labels_without_area, area),
+                scikit_learn=f"{area}_score(average='{average}')",
+            )
 
 
-CURVES = {
-    "average_precision": "area under the precision-recall steps",
-    "roc_auc": "chance that a true label outscores a false one",
-}
 CATALOG = {
-    metric.name: metric
-    for metric in (
-        *_set_metrics(),
-        *_ranking_metrics(),
-        *(
-            _curve_metric(stem, average, text)
-            for stem, text in CURVES.items()
-            for average in ("micro", "macro", "weighted")
-        ),
-    )
+    metric.name: metric for metric in (*_set_metrics(), *_ranking_metrics(), *_rare_label_metrics(), *_curve_metrics())
 }
-_SPELLINGS = {alias: metric for metric in CATALOG.values() for alias in (metric.name, *metric.aliases)}
-
-
-def find_metric(spelling: str) -> Metric:
-    name = spelling.strip().lower().replace("-", "_")
-    stem, _, k = name.partition("@")
-    if f"{stem}@k" in CATALOG and k:
-        if not re.fullmatch(r"[0-9]{1,7}", k) or not 1 <= int(k) <= _LARGEST_K:
-            raise UsageError(f"In {spelling!r}, k must be a whole number from 1 to {_LARGEST_K:,}, as in {stem}@5.")
-        return replace(CATALOG[f"{stem}@k"], name=f"{stem}@{int(k)}", k=int(k))
-    if name in _SPELLINGS:
-        return _SPELLINGS[name]
-    if (match := re.fullmatch(rf"f([0-9]{{1,3}}(?:\.[0-9]{{1,3}})?)_({'|'.join(_AVERAGE_TEXT)})", name)) and float(
-        match[1]
-    ):
-        stem, text = (
-            f"f{float(match[1]):g}",
-            f"F-score in which recall counts {float(match[1]):g} times as much as precision",
-        )
-        return CATALOG.get(f"{stem}_{match[2]}") or _ratio_metric(
-            stem, sets.f_beta(Fraction(match[1])), match[2], text, ""
-        )
-    if name in _AMBIGUOUS:
-        raise UsageError(f"{spelling!r} means several things. Choose {_AMBIGUOUS[name]}.")
-    if averages := [
-        known for known in CATALOG if re.fullmatch(rf"{re.escape(name)}(_({'|'.join(_AVERAGE_TEXT)})|@k)", known)
-    ]:
-        raise UsageError(f"{spelling!r} needs an average. Choose {', '.join(averages)}.")
-    raise UsageError(f"Unknown metric {spelling!r}.{suggestion(name, _SPELLINGS)} 'mlbatch metrics' lists them all.")
-
-
-def find_metrics(spellings: Iterable[str], is_possible: Callable[[Metric], bool] = lambda _: True) -> list[Metric]:
-    """Expands the groups `chou` and `all`, and reports all bad names together."""
-    found, problems = {}, []
-    for spelling in spellings:
-        group = spelling.lower()
-        every = dict.fromkeys(name.replace("@k", f"@{k}") for name in CATALOG for k in (1, 3, 5))
-        for name in CHOU if group == "chou" else every if group == "all" else [spelling]:
-            try:
-                metric = find_metric(name)
-            except UsageError as error:
-                problems.append(str(error))
-                continue
-            if group != "all" or is_possible(metric):
-                found[metric.name] = metric
-    if problems:
-        raise UsageError("\n".join(problems))
-    return list(found.values())
+HEADLINE = CATALOG["f1_micro"]  # What slices are ranked by, where a run has it.

@@ -1,19 +1,22 @@
-"""`--cache`: counts, kept under a digest of all that they depend on."""
+"""`--cache`: statistics, kept under a digest of all that they depend on."""
 
 import hashlib
 import io
 import json
 import zipfile
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
 from mlbatch.align.audit import Audit
 from mlbatch.align.repeats import IdOrder
-from mlbatch.pipeline.counts import Counts
+from mlbatch.pipeline.partial import Partial
 from mlbatch.sources.listing import CACHE_ENDING
 from mlbatch.sources.table import File
+from mlbatch.stats.schema import Frames
 from mlbatch.storage.locations import Location
 from mlbatch.version import build_id
 
@@ -22,35 +25,66 @@ _DIGEST_BYTES = 32
 
 @dataclass(frozen=True)
 class Cache:
-    """An entry is a zip of Arrow files behind a checksum, written whole or not at all. So jobs can share a folder."""
+    """An entry is a zip of Arrow files behind a checksum, written whole or not at all. So jobs can share a folder.
+
+    The first entry under a key serves every job that needs no other statistics. Any other job gets one beside it.
+    """
 
     folder: Location
-    fingerprint: str
+    fingerprint: str  # Of all that the statistics depend on, but for which of them are counted.
+    needed: Mapping[str, str]  # By a statistic's path in an entry: its repr, and a digest of any user's code.
 
     def key(self, files: list[File], *more: object) -> str:
         versions = [(file.name, file.version, file.keys) for file in files]
-        return hashlib.sha256(repr((build_id(), self.fingerprint, versions, more)).encode()).hexdigest()
+        return digest((build_id(), self.fingerprint, versions, more))
 
-    def get(self, key: str) -> Counts | None:
+    def _beside(self, key: str) -> str:
+        return digest((key, sorted(self.needed.items())))
+
+    def get(self, key: str) -> Partial | None:
+        for name in (key, self._beside(key)):
+            if (entry := self._open(name)) is None:
+                return None
+            rest = json.loads(entry.read("rest"))
+            if self.needed.items() <= rest["statistics"].items():
+                return self._partial(entry, rest)
+        return None
+
+    def _open(self, key: str) -> zipfile.ZipFile | None:
         try:
             data = (self.folder / f"{key}{CACHE_ENDING}").read()
         except FileNotFoundError:
             return None
         if data[:_DIGEST_BYTES] != _checksum(key, data[_DIGEST_BYTES:]):
             return None
-        with zipfile.ZipFile(io.BytesIO(data[_DIGEST_BYTES:])) as entry:
-            rest = json.loads(entry.read("rest"))
-            statistics = {name: pl.read_ipc(entry.read(name)) for name in entry.namelist() if name != "rest"}
-        order = IdOrder([(folder, first, last) for folder, first, last in rest["spans"]], rest["rising"])
-        return Counts(statistics, Audit(Counter(rest["counts"]), rest["examples"]), order)
+        return zipfile.ZipFile(io.BytesIO(data[_DIGEST_BYTES:]))
 
-    def put(self, key: str, counts: Counts) -> None:
+    def _partial(self, entry: zipfile.ZipFile, rest: dict[str, Any]) -> Partial:
+        statistics: dict[int, Frames] = {}
+        for path in self.needed.keys() & entry.namelist():
+            by, _, name = path.partition("/")
+            statistics.setdefault(int(by), {})[name] = pl.read_ipc(entry.read(path))
+        order = IdOrder([(folder, first, last) for folder, first, last in rest["spans"]], rest["rising"])
+        return Partial(statistics=statistics, audit=Audit(Counter(rest["counts"]), rest["examples"]), id_order=order)
+
+    def put(self, key: str, partial: Partial) -> None:
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as entry:
-            entry.writestr("rest", json.dumps(vars(counts.audit) | vars(counts.id_order)))
-            for name, frame in counts.statistics.items():
-                entry.writestr(name, frame.write_ipc(None, compression="lz4").getvalue())
-        (self.folder / f"{key}{CACHE_ENDING}").write(_checksum(key, buffer.getvalue()) + buffer.getvalue())
+            rest = vars(partial.audit) | vars(partial.id_order) | {"statistics": self.needed}
+            entry.writestr("rest", json.dumps(rest))
+            for by, frames in partial.statistics.items():
+                for name, frame in frames.items():
+                    entry.writestr(path_in_entry(by, name), frame.write_ipc(None, compression="lz4").getvalue())
+        name = key if self._open(key) is None else self._beside(key)
+        (self.folder / f"{name}{CACHE_ENDING}").write(_checksum(name, buffer.getvalue()) + buffer.getvalue())
+
+
+def path_in_entry(by: int, statistic: str) -> str:
+    return f"{by}/{statistic}"
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode(errors="backslashreplace")).hexdigest()
 
 
 def _checksum(key: str, data: bytes) -> bytes:

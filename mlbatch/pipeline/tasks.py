@@ -14,30 +14,33 @@ from mlbatch.arrays import Array
 from mlbatch.batch import Batch
 from mlbatch.decode.rows import RowReader
 from mlbatch.engine.graph import checkpoint
-from mlbatch.pipeline.counts import Counts, merge_counts
+from mlbatch.pipeline.partial import Partial, merge_partials
 from mlbatch.pipeline.plan import Plan
 from mlbatch.sources.table import Partition
-from mlbatch.stats.counter import Counter
-from mlbatch.stats.curves import Sweep, last_curve_weight, run_sweep
-from mlbatch.stats.score_runs import RunWriter
+from mlbatch.stats.counting import Counting
+from mlbatch.stats.curves.sweeping import Sweep, last_curve_weight, run_sweep
+from mlbatch.stats.curves.writing import ScoreWriter
+from mlbatch.stats.room import NeedsShuffle
+from mlbatch.stats.schema import WHOLE_RUN
+from mlbatch.stats.slice_shuffle import spill_counters
 from mlbatch.storage.scratch import Spill
 
 _MERGE_EVERY = 64
 
 
-def count_in_place(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Counts:
+def count_in_place(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Partial:
     """The partitions of one table, or the same rows of two."""
-    counts = Counts()
-    streams = [_reader(plan, side, counts.audit).read(some) for side, some in enumerate(partitions)]
+    partial = Partial()
+    streams = [_reader(plan, side, partial.audit).read(some) for side, some in enumerate(partitions)]
     rows = streams[0] if len(streams) == 1 else zipped(streams[0], streams[1], plan.keyed)
-    batches = in_place(rows, counts.id_order, plan.numbered)
-    return _count(plan, _hashing_ids(plan, batches, counts.id_hashes) if plan.hashes_ids else batches, counts)
+    batches = in_place(rows, partial.id_order, plan.numbered)
+    return _count(plan, _hashing_ids(plan, batches, partial.id_hashes) if plan.hashes_ids else batches, partial)
 
 
 def _hashing_ids(plan: Plan, batches: Iterable[Batch], hashes: IdHashes) -> Iterator[Batch]:
     for batch in batches:
         hashes.add(batch)
-        if plan.scratch is not None and 4 * hashes.nbytes > plan.budget:
+        if plan.scratch is not None and 4 * hashes.nbytes > plan.room.budget:
             hashes.spill(plan.scratch)
         yield batch
     if plan.scratch is not None:
@@ -48,18 +51,46 @@ def find_repeats(_: None, pieces: Sequence[tuple[Spill, tuple[int, int]]]) -> bo
     return range_has_repeats(pieces)
 
 
-def count_through_cache(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Counts:
-    assert plan.cache is not None
-    parts: list[Counts] = []
+def count_through_cache(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Partial:
+    schemas, room = plan.recipe.schemas, plan.room
+    held: list[Partial] = []
     for partition in partitions[0]:
         checkpoint()
-        key = plan.cache.key([partition.file], partition.start, partition.stop, plan.numbered and partition.rows_before)
-        if (counts := plan.cache.get(key)) is not None:
-            counts.reused.add(partition.file.name)
-        else:
-            plan.cache.put(key, counts := count_in_place(plan, [[partition]]))
-        parts = [*parts, counts] if len(parts) < _MERGE_EVERY else [merge_counts([*parts, counts])]
-    return merge_counts(parts)
+        held.append(_count_or_reuse(plan, partition))
+        is_full = sum(partial.slice_counters for partial in held) > room.most_counters
+        if is_full or len(held) > _MERGE_EVERY:
+            total = merge_partials(schemas, held)
+            held = [_moved(plan, total) if is_full and room.counter_folder else total.within(room.most_counters)]
+    total = merge_partials(schemas, held)
+    return _moved(plan, total) if room.counter_folder else total.within(room.most_counters)
+
+
+def _count_or_reuse(plan: Plan, partition: Partition) -> Partial:
+    assert plan.cache is not None
+    rows_before = partition.rows_before if plan.numbered else None
+    key = plan.cache.key([partition.file], partition.start, partition.stop, rows_before)
+    if (partial := plan.cache.get(key)) is not None:
+        return replace(partial, reused={partition.file.name})
+    try:
+        partial = count_in_place(replace(plan, room=replace(plan.room, counter_folder=None)), [[partition]])
+    except NeedsShuffle:
+        if plan.room.counter_folder is None:
+            raise
+        return count_in_place(plan, [[partition]])  # An entry is read at once, so this one is too large to keep.
+    plan.cache.put(key, partial)
+    return partial
+
+
+def _moved(plan: Plan, partial: Partial) -> Partial:
+    """With its slices' counters on scratch."""
+    spills = list(partial.counter_spills)
+    for by, frames in partial.statistics.items():
+        for statistic in plan.recipe.sliced if by != WHOLE_RUN else ():
+            coding = plan.recipe.coding(plan.codebook, by)
+            counters = coding.encoded(frames[statistic.name], statistic.schema)
+            spills.append(spill_counters(counters, by=by, statistic=statistic, coding=coding, room=plan.room))
+    whole = {by: frames for by, frames in partial.statistics.items() if by == WHOLE_RUN}
+    return replace(partial, statistics=whole, counter_spills=spills)
 
 
 @dataclass(frozen=True)
@@ -75,16 +106,18 @@ def spill(plan: Plan, task: SpillTask) -> tuple[list[RowSpill], Audit]:
     audit = Audit()
     reader = _reader(plan, task.side, audit)
     rows = reader.read_removed(task.partitions) if task.is_pruned else reader.read(task.partitions)
-    return list(spill_rows(rows, plan.scratch, task.shards, plan.budget, plan.local_codes, len(plan.sides) > 1)), audit
+    return list(
+        spill_rows(rows, plan.scratch, task.shards, plan.room.budget, plan.local_codes, len(plan.sides) > 1)
+    ), audit
 
 
-def count_shards(plan: Plan, item: tuple[Sequence[Sequence[RowSpill]], int]) -> Counts:
-    runs, shards = item
-    counts = Counts()
+def count_shards(plan: Plan, item: tuple[Sequence[Sequence[RowSpill]], int]) -> Partial:
+    spills, shards = item
+    partial = Partial()
     joiner = Joiner(
-        plan.sides, plan.policies, plan.slice_names, plan.local_codes, plan.budget, counts.audit, plan.splits_ids
+        plan.sides, plan.policies, plan.slice_names, plan.local_codes, plan.room.budget, partial.audit, plan.splits_ids
     )
-    return _count(plan, (joiner.join(runs, shard) for shard in range(shards)), counts)
+    return _count(plan, (joiner.join(spills, shard) for shard in range(shards)), partial)
 
 
 def weigh(_: None, sweep: Sweep) -> Array:
@@ -107,15 +140,20 @@ def _reader(plan: Plan, side: int, audit: Audit) -> RowReader:
     )
 
 
-def _count(plan: Plan, batches: Iterable[Batch], counts: Counts) -> Counts:
+def _count(plan: Plan, batches: Iterable[Batch], partial: Partial) -> Partial:
     recipe, writer = plan.recipe, None
     if recipe.curves and plan.scratch is not None:
-        writer = RunWriter(recipe.curves, recipe.slicings, plan.codebook, plan.scratch, plan.budget)
-    counter = Counter(recipe, plan.codebook, writer)
+        writer = ScoreWriter(
+            families=recipe.curves,
+            slicings=recipe.slicings,
+            codebook=plan.codebook,
+            folder=plan.scratch,
+            budget=plan.room.budget,
+        )
+    counting = Counting(recipe, plan.codebook, plan.room, writer)
     for batch in batches:
         checkpoint()
         if batch.lists:  # A check for repeated ids moves no labels.
-            counter.add(batch)
-    if writer is not None:
-        writer.flush()
-    return replace(counts, statistics=counter.statistics(), score_runs=[] if writer is None else writer.runs)
+            counting.add(batch)
+    partial = replace(partial, statistics=counting.finish(), counter_spills=counting.counter_spills)
+    return replace(partial, score_spills=[] if writer is None else writer.spills).within(plan.room.most_counters)

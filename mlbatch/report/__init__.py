@@ -1,5 +1,6 @@
-"""One pure renderer for each output format."""
+"""One pure renderer for each output format. It gives a text, or the blocks of one that can be long."""
 
+from collections.abc import Iterator
 from importlib import import_module
 
 from mlbatch.analysis.comparison import Differences
@@ -20,8 +21,9 @@ _RENDERERS = {
 }
 
 
-def render(subject: Subject, format: str) -> str:
+def render(subject: Subject, format: str) -> Iterator[str]:
     if format not in _RENDERERS:
         raise UsageError(f"Unknown format {format!r}. Choose {', '.join(OUTPUT_FORMATS)}.")
     module, function = _RENDERERS[format]
-    return str(getattr(import_module(f"mlbatch.report.{module}"), function)(subject))
+    text = getattr(import_module(f"mlbatch.report.{module}"), function)(subject)
+    return iter([text] if isinstance(text, str) else text)

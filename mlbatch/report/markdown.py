@@ -4,7 +4,7 @@ import re
 
 from mlbatch.report import Subject
 from mlbatch.report.method import method_of
-from mlbatch.report.sections import Room, sections_of, summary
+from mlbatch.report.sections import Space, sections_of, summary
 
 # An underscore within a word is plain text already. The rest could start markup, a mention or a link.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])")
@@ -18,7 +18,7 @@ def _escaped(text: str) -> str:
 def render(subject: Subject) -> str:
     lines = [f"**{_escaped(summary(subject))}**"]
     lines += [part for line in method_of(subject) for part in ("", _escaped(line))]
-    for section in sections_of(subject, Room(labels=100, slices=100, wide=False)):
+    for section in sections_of(subject, Space(labels=100, slices=100, wide=False)):
         rule = [":--" if place in section.text_columns else "--:" for place in range(len(section.header))]
         header, *rows = ([_escaped(cell) for cell in row] for row in (section.header, *section.rows))
         lines += [

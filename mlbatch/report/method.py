@@ -1,21 +1,18 @@
 """How a result was made, in a line or two, so that a skipped row or a threshold is never out of sight."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from mlbatch.analysis.comparison import Differences
 from mlbatch.analysis.findings import Findings
-from mlbatch.analysis.run import Run
+from mlbatch.decode.audit_keys import AuditKey
+from mlbatch.decode.side import Scale
 from mlbatch.errors import counted
-from mlbatch.report.sections import name_of
+from mlbatch.report.wording import name_of
+from mlbatch.runs.conventions import Conventions
+from mlbatch.runs.run import Run
+from mlbatch.settings import Policy
 
-# What the audit counts, the policy that deals with it, and how to say it.
-_AUDITED = (
-    ("missing_pred", "missing_pred", "with no prediction"),
-    ("missing_truth", "missing_truth", "with no labels"),
-    ("null_rows", "nulls", "with a null in place of labels"),
-    ("null_ids", "nulls", "with a null id"),
-)
+_SCORES = {Scale.PROBABILITIES: "score", Scale.LOGITS: "sigmoid(logit)", Scale.RAW: "raw score"}
 
 
 def method_of(subject: Findings | Differences) -> list[str]:
@@ -28,17 +25,17 @@ def method_of(subject: Findings | Differences) -> list[str]:
 
 def _inputs(run: Run) -> str:
     """A run that an earlier version saved knows none of this."""
-    facts, parts = run.facts, []
-    if inputs := facts.get("inputs"):
+    provenance, parts = run.provenance, []
+    if inputs := provenance.get("inputs"):
         shown = " and ".join(map(_path, inputs[:2])) + (f" and {len(inputs) - 2:,} more" if len(inputs) > 2 else "")
-        parts.append(f"{'Merged from' if facts.get('merged_runs') else 'From'} {shown}")
-    if columns := facts.get("columns"):
+        parts.append(f"{'Merged from' if provenance.get('merged_runs') else 'From'} {shown}")
+    if columns := provenance.get("columns"):
         parts.append(
             "(" + ", ".join(f"{role.replace('_', ' ')}: {name_of(name)}" for role, name in columns.items()) + ")"
         )
-    if where := facts.get("where"):
+    if where := provenance.get("where"):
         parts.append("where " + " and ".join(map(name_of, where[:5])))
-    name = f"{name_of(facts['name'])}. " if facts.get("name") else ""
+    name = f"{name_of(provenance['name'])}. " if provenance.get("name") else ""
     return (name + " ".join(parts) + ".") if parts else name.strip()
 
 
@@ -49,35 +46,44 @@ def _path(path: str) -> str:
 
 def _rules(run: Run) -> Iterator[str]:
     conventions, audit = run.conventions, run.audit
-    if "sets" in run.holds:
+    if run.has_predictions:
         yield f"Predicted: {_decision(conventions)}."
     which = "declared" if run.declared_labels or run.declared_order else "seen"
-    ignored = (
-        f", without {', '.join(map(name_of, conventions['ignore_label'][:5]))}" if conventions["ignore_label"] else ""
-    )
+    ignored = f", without {', '.join(map(name_of, conventions.ignore_label[:5]))}" if conventions.ignore_label else ""
     yield f"Averages are over the {counted(len(run.labels), 'label')} {which}{ignored}."
-    for kind, policy, what in _AUDITED:
-        if count := audit.get(kind):
-            action = "Skipped" if conventions[policy] == "skip" else "Counted as empty"
-            yield f"{action}: {counted(count, 'row')} {what}."
+    for key, policy, what in (
+        (AuditKey.MISSING_PRED, conventions.missing_pred, "with no prediction"),
+        (AuditKey.MISSING_TRUTH, conventions.missing_truth, "with no labels"),
+        (AuditKey.NULL_ROWS, conventions.nulls, "with a null in place of labels"),
+        (AuditKey.NULL_IDS, conventions.nulls, "with a null id"),
+    ):
+        if count := audit.get(key):
+            yield f"{'Skipped' if policy is Policy.SKIP else 'Counted as empty'}: {counted(count, 'row')} {what}."
     if count := audit.get("duplicate_ids"):
         yield f"Skipped: all but the first row of {counted(count, 'repeated id')}."
     if columns := audit.get("skipped_columns"):
         yield f"Not taken for labels: {', '.join(map(name_of, columns[:5]))}{', …' if len(columns) > 5 else ''}."
-    if count := run.facts.get("files_skipped"):
+    if count := run.provenance.get("files_skipped"):
         yield f"Not read: {counted(count, 'file')} of another format."
     if accepted := audit.get("accepted"):
         yield f"Checks overruled: {', '.join(accepted)}."
-    if (is_paired := run.facts.get("baseline_paired")) is not None:
+    if (is_paired := run.provenance.get("baseline_paired")) is not None:
         yield f"The baseline is {'on the same rows' if is_paired else 'on other rows, or unpaired'}."
+    if (stored := run.provenance.get("baseline_conventions")) and run.has_predictions:
+        theirs = _decision(Conventions.from_dict(stored))
+        if theirs != _decision(conventions):
+            yield f"The baseline predicted: {theirs}."
 
 
-def _decision(conventions: dict[str, Any]) -> str:
+def _decision(conventions: Conventions) -> str:
     parts = []
-    if conventions["top_k"]:
-        parts.append(f"each row's top {conventions['top_k']:,}")
-    if conventions["threshold"] is not None:
-        scores = {"logits": "sigmoid(logit)", "raw": "raw score"}.get(conventions["scale"], "score")
-        limit = "each label's threshold" if conventions["thresholds"] else f"{conventions['threshold']:g}"
-        parts.append(f"{scores} {'>' if conventions['strict_threshold'] else '>='} {limit}")
+    if conventions.top_k:
+        parts.append(f"each row's top {conventions.top_k:,}")
+    if conventions.threshold is not None:
+        limit = f"{conventions.threshold:g}"
+        if conventions.thresholds:  # The digest tells two models' files apart.
+            limit = f"each label's threshold (set {conventions.thresholds[:6]})"
+        parts.append(
+            f"{_SCORES[Scale(str(conventions.scale))]} {'>' if conventions.strict_threshold else '>='} {limit}"
+        )
     return " with ".join(parts) or "the labels as given"

@@ -8,7 +8,8 @@ from jinja2 import Environment, PackageLoader
 from mlbatch.analysis.findings import Findings
 from mlbatch.report import Subject
 from mlbatch.report.method import method_of
-from mlbatch.report.sections import Room, Section, name_of, sections_of, summary
+from mlbatch.report.sections import Kind, Section, Space, sections_of, summary
+from mlbatch.report.wording import name_of
 
 
 @cache
@@ -19,31 +20,36 @@ def _templates() -> Environment:
 def render(subject: Subject) -> str:
     from mlbatch.report import plots  # A notebook's tables need not wait for Matplotlib.
 
-    parts: list[Any] = [*sections_of(subject, Room(labels=2000, slices=500, wide=True))]
-    after_metrics = 1 + [part.kind for part in parts].index("metrics")
+    parts: list[Any] = [*sections_of(subject, Space(labels=2000, slices=500, wide=True))]
+    after_metrics = 1 + [part.kind for part in parts].index(Kind.METRICS)
     if isinstance(subject, Findings):
-        parts.insert(len(parts) - (parts[-1].kind == "confusions"), plots.precision_recall(subject))
+        before_confusions = len(parts) - 1 if parts[-1].kind is Kind.CONFUSIONS else len(parts)
+        parts.insert(before_confusions, plots.precision_recall(subject))
         parts.insert(after_metrics, plots.score_against_support(subject))
-        conventions = subject.run.conventions | {"ci_unit": subject.run.ci_unit}
-        parts += [_facts("Audit", subject.audit), _facts("Conventions", conventions), _facts("Run", subject.run.facts)]
-        title, failed = "Evaluation", not subject.passed
+        conventions = subject.run.conventions.to_dict() | {"ci_unit": subject.run.ci_unit}
+        parts += [
+            _listing("Audit", subject.audit),
+            _listing("Conventions", conventions),
+            _listing("Run", subject.run.provenance),
+        ]
+        title = "Evaluation"
     else:
         parts.insert(after_metrics, plots.changes(subject))
-        title, failed = "Candidate against baseline", False
+        title = "Candidate against baseline"
     notes = [name_of(note) if len(note) < 100 else note[:2000] for note in subject.notes]
     page = _templates().get_template("report.html")
     return page.render(
         title=title,
         summary=summary(subject),
         method=method_of(subject),
-        failed=failed,
+        failed=not subject.passed,
         notes=notes,
         parts=[part for part in parts if part],
     )
 
 
 def render_fragment(subject: Subject) -> str:
-    sections = sections_of(subject, Room(labels=30, slices=30, wide=False))
+    sections = sections_of(subject, Space(labels=30, slices=30, wide=False))
     return (
         _templates()
         .get_template("fragment.html")
@@ -51,7 +57,7 @@ def render_fragment(subject: Subject) -> str:
     )
 
 
-def _facts(title: str, facts: dict[str, Any]) -> Section:
+def _listing(title: str, entries: dict[str, Any]) -> Section:
     def text(value: Any) -> str:
         if isinstance(value, list):
             return ", ".join(map(text, value[:20])) + (", …" if len(value) > 20 else "")
@@ -59,7 +65,7 @@ def _facts(title: str, facts: dict[str, Any]) -> Section:
 
     rows = [
         [name.replace("_", " "), text(value)]
-        for name, value in facts.items()
-        if value not in (None, [], {}) and name != "no_interval"
+        for name, value in entries.items()
+        if value not in (None, [], {}) and name not in ("no_interval", "baseline_conventions")
     ]
-    return Section(title, [], rows, (0, 1), kind="facts")
+    return Section(title, [], rows, (0, 1), kind=Kind.FACTS)

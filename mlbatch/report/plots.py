@@ -16,7 +16,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from mlbatch.analysis.comparison import Differences
 from mlbatch.analysis.findings import Findings
-from mlbatch.report.sections import name_of
+from mlbatch.report.wording import name_of
+from mlbatch.stats.curves.statistic import CurvePoints
 
 _BLUE, _RED, _GREEN, _GREY = "#2563eb", "#c2410c", "#15803d", "#6b7280"
 _MOST_DOTS = 2000
@@ -58,12 +59,12 @@ def _short(label: Any) -> str:
 
 
 def score_against_support(findings: Findings) -> Plot | None:
-    table = findings.per_label.filter(pl.col("support") > 0)
-    name = next((name for name in ("f1", "average_precision") if name in table.columns), None)
-    if name is None or (table := table.drop_nulls(name)).is_empty():
+    figures = findings.label_figures.occurring.filter(pl.col("support") > 0)
+    name = next((name for name in ("f1", "average_precision") if name in figures.columns), None)
+    if name is None or (figures := figures.drop_nulls(name)).is_empty():
         return None
-    support, score = table["support"].to_numpy().astype(float), table[name].to_numpy()
-    title, many = "F1" if name == "f1" else "Average precision", len(table) > _MOST_DOTS
+    support, score = figures["support"].to_numpy().astype(float), figures[name].to_numpy()
+    title, many = "F1" if name == "f1" else "Average precision", len(figures) > _MOST_DOTS
 
     def draw(axes: Axes) -> None:
         if many:
@@ -84,7 +85,7 @@ def score_against_support(findings: Findings) -> Plot | None:
             )
         else:
             axes.scatter(support, score, s=26, color=_BLUE, alpha=0.6, linewidths=0)
-            _name_outliers(axes, table["label"].to_list(), support, score)
+            _name_outliers(axes, figures["label"].to_list(), support, score)
         axes.set(xscale="log", ylim=(-0.05, 1.05), xlabel="support (rows in which the label is true)", ylabel=title)
         steps = LogLocator(subs=(1, 2, 5) if support.max() < 1000 * support.min() else (1,))
         axes.xaxis.set(major_locator=steps, major_formatter="{x:,.10g}", minor_formatter=NullFormatter())
@@ -112,7 +113,7 @@ def _name_outliers(axes: Axes, labels: list[Any], support: Any, score: Any) -> N
 
 
 def precision_recall(findings: Findings) -> Plot | None:
-    points = findings.run.statistics.get("curve_points")
+    points = findings.run.statistics.get(CurvePoints().name)
     if points is None or points.is_empty():
         return None
     curves = points.sort("support", "label", "tp", descending=[True, False, False]).partition_by(
@@ -133,7 +134,7 @@ def precision_recall(findings: Findings) -> Plot | None:
 
 
 def changes(differences: Differences) -> Plot | None:
-    bounded = {metric.name for metric in differences.candidate.catalog if metric.bounds[1] == 1}
+    bounded = {metric.name for metric in differences.candidate.run.metrics if metric.bounds[1] == 1}
     entries = {
         name: entry for name, entry in differences.metrics.items() if entry["delta"] is not None and name in bounded
     }

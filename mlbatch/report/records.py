@@ -3,60 +3,88 @@
 import csv
 import io
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple
 
 from mlbatch.analysis.comparison import Differences
 from mlbatch.analysis.findings import Findings
 from mlbatch.errors import printable
 from mlbatch.report import Subject
 
-Record = tuple[str, Any, str, Any, list[float] | None]  # Scope, key, name, value, interval.
+_LINES_AT_ONCE = 5000
+_FORMULA_SIGNS = "=+-@"
+_encode = json.JSONEncoder(allow_nan=False).encode
 
 
-def as_json(subject: Subject) -> str:
+class Record(NamedTuple):
+    scope: str
+    key: Any
+    name: str
+    value: Any
+    interval: list[float] | None = None
+
+
+def _in_blocks(lines: Iterable[Any]) -> Iterator[list[Any]]:
+    unread = iter(lines)
+    while block := list(islice(unread, _LINES_AT_ONCE)):
+        yield block
+
+
+def as_json(subject: Subject) -> Iterator[str]:
     """A list's entries take one line each, which keeps a million labels quick to write and easy to grep."""
+    before = "{\n"
+    for key, value in subject.document().items():
+        yield f"{before}  {_encode(key)}: "
+        if isinstance(value, list | Iterator):
+            yield from _json_list(value)
+        elif isinstance(value, dict) and value:
+            yield "{\n" + ",\n".join(f"    {_encode(name)}: {_encode(each)}" for name, each in value.items()) + "\n  }"
+        else:
+            yield _encode(value)
+        before = ",\n"
+    yield "\n}\n"
 
-    def text(value: Any) -> str:
-        if isinstance(value, list) and value:
-            return "[\n    " + ",\n    ".join(map(encode, value)) + "\n  ]"
-        if isinstance(value, dict) and value:
-            return "{\n" + ",\n".join(f"    {encode(key)}: {encode(each)}" for key, each in value.items()) + "\n  }"
-        return encode(value)
 
-    encode = json.JSONEncoder(allow_nan=False).encode
-    return "{\n" + ",\n".join(f"  {encode(key)}: {text(value)}" for key, value in subject.to_dict().items()) + "\n}\n"
+def _json_list(entries: Iterable[Any]) -> Iterator[str]:
+    is_empty = True
+    for block in _in_blocks(entries):
+        yield ("[\n    " if is_empty else ",\n    ") + ",\n    ".join(map(_encode, block))
+        is_empty = False
+    yield "[]" if is_empty else "\n  ]"
 
 
 def _records(subject: Subject) -> Iterator[Record]:
     if isinstance(subject, Differences):
         for name, entry in subject.metrics.items():
-            yield from (
-                (part, None, name, entry[part], entry["interval"] if part == "delta" else None)
-                for part in ("baseline", "candidate", "delta")
-            )
+            yield Record("baseline", None, name, entry["baseline"])
+            yield Record("candidate", None, name, entry["candidate"])
+            yield Record("delta", None, name, entry["delta"], entry["interval"])
     else:
         yield from _result_records(subject)
+    for gate in {gate["gate"]: gate for gate in subject.gates}.values():
+        yield Record("gate", gate["gate"], "passed", int(gate["passed"]))
 
 
 def _result_records(findings: Findings) -> Iterator[Record]:
-    document = findings.to_dict()
-    yield "overall", None, "labels", document["labels"], None
-    for scope, entry in (("overall", document), *(("slice", entry) for entry in document["slices"])):
-        yield scope, entry.get("by"), "rows", entry["rows"], None
-        yield from (
-            (scope, entry.get("by"), name, value, entry["intervals"].get(name))
-            for name, value in entry["metrics"].items()
-        )
+    document = findings.document()
+    yield Record("overall", None, "labels", document["labels"])
+    yield from _group_records("overall", document)
+    for entry in document["slices"]:
+        yield from _group_records("slice", entry)
     for row in document["per_label"]:
         for name, value in row.items():
             if name != "label" and not name.endswith(("_lower", "_upper")):
-                bounds = None if row.get(f"{name}_lower") is None else [row[f"{name}_lower"], row[f"{name}_upper"]]
-                yield "label", row["label"], name, value, bounds
+                interval = None if row.get(f"{name}_lower") is None else [row[f"{name}_lower"], row[f"{name}_upper"]]
+                yield Record("label", row["label"], name, value, interval)
     for pair in document.get("confusions", ()):
-        yield "confusion", {"missed": pair["missed"], "predicted": pair["predicted"]}, "rows", pair["rows"], None
-    for gate in {gate["gate"]: gate for gate in document["gates"]}.values():
-        yield "gate", gate["gate"], "passed", int(gate["passed"]), None
+        yield Record("confusion", {"missed": pair["missed"], "predicted": pair["predicted"]}, "rows", pair["rows"])
+
+
+def _group_records(scope: str, entry: dict[str, Any]) -> Iterator[Record]:
+    yield Record(scope, entry.get("by"), "rows", entry["rows"])
+    for name, value in entry["metrics"].items():
+        yield Record(scope, entry.get("by"), name, value, entry["intervals"].get(name))
 
 
 def _key_text(key: Any) -> str:
@@ -70,24 +98,32 @@ def _key_text(key: Any) -> str:
     return ",".join(f"{name}={part(value)}" for name, value in key.items())
 
 
-def as_csv(subject: Subject) -> str:
-    buffer = io.StringIO()
-    writer = csv.writer(buffer, lineterminator="\n")
-    writer.writerow(["scope", "key", "metric", "value", "lower", "upper"])
-    for scope, key, name, value, interval in _records(subject):
-        text = printable(_key_text(key))
-        # A spreadsheet would run these as formulas, even after a semicolon where that is its delimiter.
-        text = "'" * text.lstrip().startswith(tuple("=+-@")) + text
-        for sign in "=+-@" if ";" in text else "":
+def as_csv(subject: Subject) -> Iterator[str]:
+    yield "scope,key,metric,value,lower,upper\n"
+    for block in _in_blocks(_records(subject)):
+        buffer = io.StringIO()
+        csv.writer(buffer, lineterminator="\n").writerows(
+            [scope, _as_text_cell(_key_text(key)), name, value, *(interval or (None, None))]
+            for scope, key, name, value, interval in block
+        )
+        yield buffer.getvalue()
+
+
+def _as_text_cell(text: str) -> str:
+    """A spreadsheet would run a formula, even after a semicolon where that is its delimiter."""
+    text = printable(text)
+    if text.lstrip().startswith(tuple(_FORMULA_SIGNS)):
+        text = f"'{text}"
+    if ";" in text:
+        for sign in _FORMULA_SIGNS:
             text = text.replace(f";{sign}", f";'{sign}")
-        writer.writerow([scope, text, name, value, *(interval or (None, None))])
-    return buffer.getvalue()
+    return text
 
 
 def as_prometheus(subject: Subject) -> str:
     """The `name` label keeps two jobs on one host from writing the same series."""
     families: dict[str, list[str]] = {}
-    job = (subject if isinstance(subject, Findings) else subject.candidate).run.facts.get("name")
+    job = (subject if isinstance(subject, Findings) else subject.candidate).run.provenance.get("name")
     for scope, key, name, value, interval in _records(subject):
         family = {"overall": "mlbatch_metric", "gate": "mlbatch_gate_passed"}.get(scope, f"mlbatch_{scope}_metric")
         labels = ({} if scope == "gate" else {"metric": name}) | ({} if key is None else {scope: _key_text(key)})

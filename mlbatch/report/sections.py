@@ -1,19 +1,33 @@
-"""What the reports for people show, as titled tables of text. The terminal, Markdown and HTML only dress them."""
+"""What the reports for people show, as titled sections of text. The terminal, Markdown and HTML only dress them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from typing import Any
 
 import polars as pl
 
 from mlbatch.analysis.comparison import Differences, headline
 from mlbatch.analysis.findings import Findings
-from mlbatch.errors import counted, printable
+from mlbatch.errors import counted
 from mlbatch.metrics.catalog import CHOU
+from mlbatch.metrics.metric import Better, Metric
+from mlbatch.report.wording import amount, name_of, shown
 
-_LONGEST_NAME = 100
 _SLICE_METRICS = ("f1_micro", "f1_macro", "exact_match", "map", "roc_auc_macro")
 _SHORT = {"average_precision": "AP", "roc_auc": "AUC", "specificity": "specif."}
+_COUNTS = ("support", "tp", "fp", "fn")
+_FEW_SLICES = 4  # Up to here each slice is a column.
+
+
+class Kind(StrEnum):
+    OTHER = ""
+    GATES = auto()
+    METRICS = auto()
+    LABELS = auto()
+    SLICES = auto()
+    CONFUSIONS = auto()
+    FACTS = auto()
 
 
 @dataclass(frozen=True)
@@ -23,71 +37,62 @@ class Section:
     rows: list[list[str]]
     text_columns: Sequence[int] = (0,)  # The others hold numbers.
     remarks: list[str] = field(default_factory=list)
-    kind: str = ""
+    kind: Kind = Kind.OTHER
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        columns: Sequence[tuple[str, list[str]]],
+        *,
+        texts: Sequence[str] = (),
+        remarks: Sequence[str] = (),
+        kind: Kind = Kind.OTHER,
+    ) -> "Section":
+        """From (heading, cells). The first column holds text, and so do those headed as in `texts`."""
+        header = [heading for heading, _ in columns]
+        rows = [list(row) for row in zip(*(cells for _, cells in columns))]
+        text_columns = [place for place, heading in enumerate(header) if place == 0 or heading in texts]
+        return cls(title, header, rows, text_columns, list(remarks), kind)
 
 
 @dataclass(frozen=True)
-class Room:
-    """How much a report has room for."""
+class Space:
+    """How much a report has space for."""
 
     labels: int
     slices: int
     wide: bool
 
 
-def shown(value: Any, signed: bool = False) -> str:
-    if value is None:
-        return "n/a"
-    if isinstance(value, list):
-        return f"{shown(value[0], signed)} to {shown(value[1], signed)}"
-    sign = "+" if signed and value else ""
-    if isinstance(value, int):
-        return f"{value:{sign},}"
-    return f"{value:{sign}.2e}" if 0 < abs(value) < (0.00005 if signed else 0.001) else f"{value:{sign},.4f}"
-
-
-def amount(value: float, signed: bool = False) -> str:
-    """A count, or a sum of weights."""
-    return shown(int(value), signed) if value == int(value) or abs(value) >= 1000 else f"{value:{'+' * signed}.4g}"
-
-
-def name_of(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{name_of(key)}={name_of(each)}" for key, each in value.items())[: 3 * _LONGEST_NAME]
-    text = "(null)" if value is None else printable(str(value)) or "(empty)"
-    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
-
-
 def summary(subject: Findings | Differences) -> str:
     findings = subject if isinstance(subject, Findings) else subject.candidate
-    weight = findings.run.conventions["weight"]
-    text = f"{counted(findings.rows, 'row')}, {counted(len(findings.run.labels), 'label')}"
-    return text + (f", weighted by {name_of(weight)}" if weight else "")
+    rows = counted(findings.rows, "row")
+    if isinstance(subject, Differences) and not subject.same_rows:
+        rows += f" against {subject.baseline.rows:,} other ones"
+    text, weight = f"{rows}, {counted(len(findings.run.labels), 'label')}", findings.run.conventions.weight
+    return f"{text}, weighted by {name_of(weight)}" if weight else text
 
 
-def sections_of(subject: Findings | Differences, room: Room) -> list[Section]:
-    return list(_result(subject, room) if isinstance(subject, Findings) else _comparison(subject))
+def sections_of(subject: Findings | Differences, space: Space) -> list[Section]:
+    gates = [_gates(subject.gates)] if subject.gates else []
+    return [*gates, *(_result(subject, space) if isinstance(subject, Findings) else _comparison(subject))]
 
 
-def _result(findings: Findings, room: Room) -> Iterator[Section]:
-    if findings.gates:
-        yield _gates(findings.gates)
-    yield _metrics(findings, room.wide)
-    if findings.run.per_label or room.wide:
-        yield _labels(findings, room)
+def _result(findings: Findings, space: Space) -> Iterator[Section]:
+    yield _metrics(findings, space)
+    if findings.run.per_label or space.wide:
+        yield _labels(findings, space)
         if findings.long_tail:
             yield _long_tail(findings.long_tail)
     for by in range(len(findings.run.by)):
-        yield _slices(findings, by, room)
+        yield _slices(findings, by, space)
     if findings.confusions is not None:
-        rows = [
-            [name_of(missed), name_of(wrong), amount(count)]
-            for missed, wrong, count in findings.confusions.head(20 * room.slices).rows()[:1000]
-        ]
-        cut = [f"The first {len(rows):,} of {len(findings.confusions):,} pairs."] * (
-            len(rows) < len(findings.confusions)
-        )
-        yield Section("Confusions", ["missed", "predicted instead", "rows"], rows, (0, 1), cut, "confusions")
+        yield _confusions(findings.confusions, most=min(20 * space.slices, 1000))
+
+
+def _interval_heading(level: float) -> str:
+    return f"{100 * level:g}% interval"
 
 
 def _gates(gates: list[dict[str, Any]]) -> Section:
@@ -102,69 +107,65 @@ def _gates(gates: list[dict[str, Any]]) -> Section:
     ]
     failed = sum(not gate["passed"] for gate in gates)
     title = f"Gates: {failed} of {len(gates)} failed" if failed else "Gates: all passed"
-    return Section(title, ["verdict", "gate", "value"], rows, (0, 1), remarks, "gates")
+    return Section(title, ["verdict", "gate", "value"], rows, text_columns=(0, 1), remarks=remarks, kind=Kind.GATES)
 
 
-def _metrics(findings: Findings, wide: bool) -> Section:
-    values, intervals, level = findings.metrics, findings.intervals, findings.run.ci_level
-    has_chou = not CHOU.keys().isdisjoint(values)
-    header = [
-        "metric",
-        *["Chou"] * has_chou,
-        "value",
-        *[f"{100 * (level or 0):g}% interval"] * bool(level),
-        *["meaning"] * wide,
-    ]
-    rows = [
-        [
-            metric.name,
-            *[CHOU.get(metric.name, "")] * has_chou,
-            shown(values[metric.name]),
-            *[shown(intervals.get(metric.name))] * bool(level),
-            *[metric.definition + " (lower is better)" * (metric.direction < 0)] * wide,
-        ]
-        for metric in findings.catalog
-    ]
-    return Section(
-        "Metrics",
-        header,
-        rows,
-        [at for at, name in enumerate(header) if name in ("metric", "Chou", "meaning")],
-        kind="metrics",
-    )
+def _metrics(findings: Findings, space: Space) -> Section:
+    values, level = findings.metrics, findings.run.ci_level
+    columns = [("metric", list(values))]
+    if not CHOU.keys().isdisjoint(values):
+        columns.append(("Chou", [CHOU.get(name, "") for name in values]))
+    columns.append(("value", list(map(shown, values.values()))))
+    if level:
+        columns.append((_interval_heading(level), list(map(shown, findings.intervals.values()))))
+    if space.wide:
+        columns.append(("meaning", list(map(_meaning, findings.run.metrics))))
+    return Section.of("Metrics", columns, texts=("Chou", "meaning"), kind=Kind.METRICS)
 
 
-def _labels(findings: Findings, room: Room) -> Section:
-    table, remarks = findings.per_label, []
-    wanted = ["tp", "fp", "fn", "precision", "recall", "specificity", "f1", "average_precision", "roc_auc"]
-    if not room.wide:
-        wanted = wanted[3:5] + wanted[6:] if "roc_auc" in table.columns else wanted[1:]
-    columns = [name for name in wanted if name in table.columns]
-    if len(table) > room.labels:
-        score = next((name for name in ("f1", "average_precision") if name in columns), "support")
-        ranked = table.filter(pl.col("support") > 0)
-        worst = ranked.sort(score, "support", descending=[False, True], maintain_order=True).head(
-            room.labels // (1 + room.wide)
-        )
-        common = ranked.sort("support", descending=True, maintain_order=True).head(room.labels // 2 * room.wide)
-        total, table = len(table), pl.concat([common, worst]).unique("label", maintain_order=True)
-        choice = f"the {len(common):,} commonest and the worst" if room.wide else "the worst"
-        remarks.append(f"{len(table):,} of {total:,} labels: {choice} by {score}. per_label.parquet has them all.")
+def _meaning(metric: Metric) -> str:
+    return f"{metric.definition} (lower is better)" if metric.better is Better.LOWER else metric.definition
+
+
+def _labels(findings: Findings, space: Space) -> Section:
+    total, remarks = len(findings.run.labels), []
+    if total <= space.labels:
+        figures = findings.per_label
+    else:
+        figures, choice = _notable_labels(findings.label_figures.occurring, space)
+        remarks.append(f"{len(figures):,} of {total:,} labels: {choice}. per_label.parquet has them all.")
+    if space.wide:
+        wanted = [*_COUNTS, "precision", "recall", "specificity", "f1", "average_precision", "roc_auc"]
+    elif "roc_auc" in figures.columns:
+        wanted = ["support", "precision", "recall", "f1", "average_precision", "roc_auc"]
+    else:
+        wanted = ["support", "fp", "fn", "precision", "recall", "specificity", "f1"]
 
     def cell(row: dict[str, Any], name: str) -> str:
-        if name in ("support", "tp", "fp", "fn"):
+        if name in _COUNTS:
             return amount(row[name])
-        bounded = room.wide and row.get(f"{name}_lower") is not None
-        return shown(row[name]) + (f" ({row[f'{name}_lower']:.2f} to {row[f'{name}_upper']:.2f})" if bounded else "")
+        if space.wide and row.get(f"{name}_lower") is not None:
+            return f"{shown(row[name])} ({row[f'{name}_lower']:.2f} to {row[f'{name}_upper']:.2f})"
+        return shown(row[name])
 
-    rows = [[name_of(row["label"]), *(cell(row, name) for name in ("support", *columns))] for row in table.to_dicts()]
-    return Section(
-        "Labels",
-        ["label", "support", *(_SHORT.get(name, name) for name in columns)],
-        rows,
-        remarks=remarks,
-        kind="labels",
-    )
+    rows = figures.to_dicts()
+    columns = [("label", [name_of(row["label"]) for row in rows])]
+    columns += [
+        (_SHORT.get(name, name), [cell(row, name) for row in rows]) for name in wanted if name in figures.columns
+    ]
+    return Section.of("Labels", columns, remarks=remarks, kind=Kind.LABELS)
+
+
+def _notable_labels(figures: pl.DataFrame, space: Space) -> tuple[pl.DataFrame, str]:
+    """Those that fit, and how they were chosen."""
+    score = next((name for name in ("f1", "average_precision") if name in figures.columns), "support")
+    true = figures.filter(pl.col("support") > 0)
+    worst = true.sort(score, "support", descending=[False, True], maintain_order=True)
+    if not space.wide:
+        return worst.head(space.labels), f"the worst by {score}"
+    commonest = true.sort("support", descending=True, maintain_order=True).head(space.labels // 2)
+    both = pl.concat([commonest, worst.head(space.labels // 2)]).unique("label", maintain_order=True)
+    return both, f"the {len(commonest):,} commonest and the worst by {score}"
 
 
 def _long_tail(tail: dict[str, Any]) -> Section:
@@ -176,88 +177,76 @@ def _long_tail(tail: dict[str, Any]) -> Section:
     remarks = ["Head: the commonest labels, to half of all true labels. Tail: the last tenth."]
     for key, what in (("never_predicted", "Never predicted"), ("never_right", "Predicted but never right")):
         if count := tail[key]["count"]:
-            remarks.append(
-                f"{what} ({count:,}): {', '.join(map(name_of, tail[key]['labels'][:6]))}{', …' * (count > 6)}"
-            )
+            named = ", ".join(map(name_of, tail[key]["labels"][:6]))
+            remarks.append(f"{what} ({count:,}): {named}{', …' if count > 6 else ''}")
     return Section("Long tail", ["band", "labels", "support", "precision", "recall", *names[2:]], rows, remarks=remarks)
 
 
-def _slices(findings: Findings, by: int, room: Room) -> Section:
-    keys, figures = findings.slice_table(by)
-    title, names, main = (
-        f"By {name_of(', '.join(findings.run.by[by]))}",
-        findings.run.metrics,
-        headline(findings.catalog),
-    )
-    most, remarks = max(room.slices // len(findings.run.by), 10), []
+def _slices(findings: Findings, by: int, space: Space) -> Section:
+    run, (keys, figures) = findings.run, findings.slice_frames(by)
+    title, names = f"By {name_of(', '.join(run.by[by]))}", [metric.name for metric in run.metrics]
+    main = headline(list(filter(run.slices[by].allows, run.metrics)) or run.metrics)
+    most, remarks = max(space.slices // len(run.by), 10), []
     if len(keys) > most:
-        order = figures.select(
-            pl.arg_sort_by(
-                pl.col(main.name) * (main.direction or 1), -pl.col("rows"), nulls_last=True, maintain_order=True
-            )
-        )
         remarks.append(
             f"The worst {most:,} of {len(keys):,} slices by {main.name}. JSON and slices.parquet have them all."
         )
+        goodness = -pl.col(main.name) if main.better is Better.LOWER else pl.col(main.name)
+        order = figures.select(pl.arg_sort_by(goodness, -pl.col("rows"), nulls_last=True, maintain_order=True))
         keys, figures = (frame[order.to_series().head(most)] for frame in (keys, figures))
     slices = [", ".join(map(name_of, row)) for row in keys.rows()]
-    if len(slices) <= 4 and not findings.run.ci_level:
+    if len(slices) <= _FEW_SLICES and not run.ci_level:
         rows = [[name, *map(shown, figures[name])] for name in ("rows", *names)]
-        return Section(title, ["metric", *slices], rows, kind="slices")
-    usual = list(dict.fromkeys([main.name, *(name for name in _SLICE_METRICS if name in names), *names]))
-    columns = usual[: 30 if room.wide else 2 if findings.run.ci_level else 3]
-    if len(columns) < len(names) and not remarks:
+        return Section(title, ["metric", *slices], rows, kind=Kind.SLICES)
+
+    columns = [("slice", slices), *((name, list(map(shown, figures[name]))) for name in ("rows", main.name))]
+    if run.ci_level:
+        ends = figures[f"{main.name}_lower", f"{main.name}_upper"].rows()
+        columns.append(("interval", [shown(None if lower is None else [lower, upper]) for lower, upper in ends]))
+    others = [name for name in dict.fromkeys([*_SLICE_METRICS, *names]) if name in names and name != main.name]
+    spare_columns = (32 if space.wide else 5) - len(columns)
+    columns += [(name, list(map(shown, figures[name]))) for name in others[:spare_columns]]
+    if len(others) > spare_columns and not remarks:
         remarks.append("JSON and CSV have the slices' other metrics.")
-    header, rows = ["slice", "rows", *columns], []
-    for name, row in zip(slices, figures.to_dicts()):
-        rows.append([name, shown(row["rows"]), *(shown(row[column]) for column in columns)])
-        if findings.run.ci_level:
-            lower, upper = row[f"{main.name}_lower"], row[f"{main.name}_upper"]
-            rows[-1].insert(3, shown(None if lower is None else [lower, upper]))
-    return Section(
-        title,
-        header[:3] + ["interval"] * bool(findings.run.ci_level) + header[3:],
-        rows,
-        remarks=remarks,
-        kind="slices",
-    )
+    return Section.of(title, columns, remarks=remarks, kind=Kind.SLICES)
+
+
+def _confusions(pairs: pl.DataFrame, most: int) -> Section:
+    rows = [[name_of(missed), name_of(wrong), amount(count)] for missed, wrong, count in pairs.head(most).rows()]
+    remarks = [f"The first {len(rows):,} of {len(pairs):,} pairs."] if len(rows) < len(pairs) else []
+    header = ["missed", "predicted instead", "rows"]
+    return Section("Confusions", header, rows, text_columns=(0, 1), remarks=remarks, kind=Kind.CONFUSIONS)
+
+
+def _change_columns(entries: Sequence[dict[str, Any]], level: float | None) -> list[tuple[str, list[str]]]:
+    columns = [
+        ("baseline", [shown(entry["baseline"]) for entry in entries]),
+        ("candidate", [shown(entry["candidate"]) for entry in entries]),
+        ("change", [shown(entry["delta"], signed=True) for entry in entries]),
+    ]
+    if level is not None:
+        columns.append((_interval_heading(level), [shown(entry["interval"], signed=True) for entry in entries]))
+        columns.append(("verdict", [entry["verdict"] for entry in entries]))
+    return columns
 
 
 def _comparison(differences: Differences) -> Iterator[Section]:
-    judged = differences.level is not None
-
-    def change(entry: dict[str, Any]) -> list[str]:
-        values = [shown(entry["baseline"]), shown(entry["candidate"]), shown(entry["delta"], signed=True)]
-        return values + [shown(entry["interval"], signed=True), entry["verdict"]] * judged
-
-    header = ["baseline", "candidate", "change", *[f"{100 * (differences.level or 0):g}% interval", "verdict"] * judged]
-    yield Section(
-        "Metrics",
-        ["metric", *header],
-        [[name, *change(entry)] for name, entry in differences.metrics.items()],
-        (0, 5),
-        kind="metrics",
-    )
+    metrics, level = differences.metrics, differences.level
+    columns = [("metric", list(metrics)), *_change_columns(list(metrics.values()), level)]
+    yield Section.of("Metrics", columns, texts=["verdict"], kind=Kind.METRICS)
     if labels := differences.labels:
-        errors = "errors_delta" in labels[0]
-        rows = [
-            [
-                name_of(each["label"]),
-                amount(each["support"]),
-                shown(each["baseline"]),
-                shown(each["candidate"]),
-                shown(each["delta"], signed=True),
-            ]
-            + [amount(each.get("errors_delta", 0), signed=True)] * errors
-            for each in labels
+        columns = [
+            ("label", [name_of(each["label"]) for each in labels]),
+            ("support", [amount(each["support"]) for each in labels]),
+            *_change_columns(labels, level=None),
         ]
+        if "errors_delta" in labels[0]:
+            columns.append(("errors", [amount(each["errors_delta"], signed=True) for each in labels]))
         remark = f"These account for {sum(each['share'] for each in labels):.0%} of the movement in all labels."
-        yield Section(
-            f"Labels that changed most, by {labels[0]['metric']}",
-            ["label", "support", *header[:3], *["errors"] * errors],
-            rows,
-            remarks=[remark],
-        )
+        yield Section.of(f"Labels that changed most, by {labels[0]['metric']}", columns, remarks=[remark])
     if slices := differences.slices:
-        rows = [[name_of(each["by"]), *change(each)] for each in slices]
-        yield Section(f"Slices that changed most, by {slices[0]['metric']}", ["slice", *header], rows, (0, 5))
+        columns = [("slice", [name_of(each["by"]) for each in slices]), *_change_columns(slices, level)]
+        remarks = ["The intervals hold for all the slices together."] if level else []
+        yield Section.of(
+            f"Slices that changed most, by {slices[0]['metric']}", columns, texts=["verdict"], remarks=remarks
+        )

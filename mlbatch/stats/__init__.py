@@ -1,1 +1,1 @@
-"""Canonical batches, counted into statistics. Nothing here computes a metric."""
+"""Batches to statistics. Start with `statistic.py`; most other files here are one statistic each."""

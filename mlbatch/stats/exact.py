@@ -20,7 +20,7 @@ def ratio_sums(
     return out.T
 
 
-def exact_mean(groups: Array, weights: Terms, tops: Terms, bottoms: Terms, totals: Array) -> Array:
+def exact_mean(groups: Array, *, weights: Terms, tops: Terms, bottoms: Terms, totals: Array) -> Array:
     """Sum(weight * top / bottom) / total for each group; NaN where the total is 0.
 
     The sum is taken in 106 bits. Only where that leaves the rounding in doubt is it taken again in fractions.
@@ -29,6 +29,7 @@ def exact_mean(groups: Array, weights: Terms, tops: Terms, bottoms: Terms, total
     weights, bottoms = _doubles(weights, len(groups)), _doubles(bottoms, len(groups))
     high_tops = _doubles(tops, len(groups))
     if np.asarray(tops).dtype == np.longdouble:
+        # What a double cannot hold of each top becomes a second term.
         high_tops = np.concatenate([high_tops, (tops - high_tops).astype(np.float64)])
         groups, weights, bottoms = (np.tile(part, 2) for part in (groups, weights, bottoms))
     high, low, error = ratio_sums(groups, len(totals), high_tops, bottoms, weights, totals)

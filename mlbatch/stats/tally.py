@@ -1,103 +1,71 @@
-"""Sums by small integer keys: in a dense grid while that is cheap, and in hashed cells otherwise."""
+"""Takes one statistic's facts to its sums: weighs them, and gives them the keys of their row's groups."""
 
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
-from mlbatch.arrays import Array, extent
-from mlbatch.batch import Numbering
-from mlbatch.kernels.sets import add_to_cells
-from mlbatch.stats.statistics import check_budget, summed
+from mlbatch.arrays import Array
+from mlbatch.batch import look_up
+from mlbatch.prepare.prepared import Prepared
+from mlbatch.stats.fixed_point import digits_of
+from mlbatch.stats.running_sum import RunningSum
+from mlbatch.stats.schema import ROW, WEIGHT
+from mlbatch.stats.users_code import checked_facts
 
-_DENSE_ALWAYS = 1 << 16
-_DENSE_AT_MOST = 1 << 22
+if TYPE_CHECKING:
+    from mlbatch.stats.statistic import Statistic
+
+GroupKeys = dict[str, Array]  # Each row's slice and bucket, as far as a grouping has them.
 
 
 class Tally:
-    def __init__(self, keys: Sequence[str], counts: Sequence[str], weighted: bool) -> None:
-        self.keys, self.counts = keys, counts
-        self.dtype = np.float64 if weighted else np.int64
-        self._grid = np.zeros((0,) * len(keys) + (len(counts),), self.dtype)
-        self._entries = 0
-        self._frames: list[pl.DataFrame] = []
-        self._loose_keys: Sequence[Array] = ()
-        self._start_hashing([1] * len(keys))
+    def __init__(self, statistic: "Statistic", sums: Mapping[int, RunningSum], budget: int) -> None:
+        """`sums` has one for each grouping: the whole run, or a --by. `budget` is in bytes."""
+        self.statistic, self.sums, self.budget = statistic, sums, budget
 
-    def _start_hashing(self, shape: list[int]) -> None:
-        self._shape, self._numbering, self._cells = shape, Numbering(), np.zeros((0, len(self.counts)), self.dtype)
+    def add(self, rows: Prepared, groupings: Mapping[int, GroupKeys]) -> None:
+        self.add_facts(rows, {by: groupings[by] for by in self.sums})
 
-    def grid(self, extents: Sequence[int], entries: int) -> Array | None:
-        """A dense array with room for these keys, if the entries so far are worth one."""
-        self._entries += entries
-        held = self._grid.shape[:-1]
-        shape = [size if size >= need else need + need // 8 * (size > 0) for size, need in zip(held, extents)]
-        if tuple(shape) != held:
-            if prod(shape) > min(_DENSE_AT_MOST, max(_DENSE_ALWAYS, 8 * self._entries)):
-                return None
-            grown = np.zeros((*shape, len(self.counts)), self.dtype)
-            grown[tuple(map(slice, held))] = self._grid
-            self._grid = grown
-        return self._grid
+    def add_facts(self, rows: Prepared, groupings: Mapping[int, GroupKeys]) -> None:
+        for facts in self.facts_of(rows):
+            row_numbers = facts[ROW].cast(pl.Int32).to_numpy() if ROW in facts.columns else None
+            columns = self._weighed(facts, row_numbers, rows.weights)
+            for by, group_keys in groupings.items():
+                keys = group_keys if self.statistic.schema.is_grouped else {}
+                if row_numbers is not None:
+                    keys = {name: look_up(key, row_numbers) for name, key in keys.items()}
+                self.sums[by].add_facts(pl.DataFrame(keys | columns))
 
-    def hashed_cells(self, keys: Sequence[Array]) -> tuple[Array, Array]:
-        """Each entry's cell, and the array of cells by counts. Keys too wide for 63 bits get a cell each."""
-        extents = [extent(key) for key in keys]
-        if any(need > size for need, size in zip(extents, self._shape)) or prod(self._shape) >= 2**63:
-            self._frames = [self._hashed_frame(), *self._frames]
-            self._frames = [summed(self._frames)] if len(self._frames) > 8 else self._frames
-            self._start_hashing([size if size >= need else 4 * need for need, size in zip(extents, self._shape)])
-        if prod(self._shape) >= 2**63:
-            self._loose_keys, self._cells = keys, np.zeros((len(keys[0]), len(self.counts)), self.dtype)
-            return np.arange(len(keys[0]), dtype=np.int32), self._cells
-        cells = self._numbering.of(cell_numbers(keys, self._shape, np.int64))
-        check_budget(count := self._numbering.count)
-        if count > len(self._cells):
-            self._cells, earlier = np.zeros((2 * count, len(self.counts)), self.dtype), self._cells
-            self._cells[: len(earlier)] = earlier
-        return cells, self._cells
+    def facts_of(self, rows: Prepared) -> Iterator[pl.DataFrame]:
+        if not self.statistic.is_built_in:
+            yield from checked_facts(self.statistic, rows)
+        elif isinstance(facts := self.statistic.count(rows), pl.DataFrame):
+            yield facts
+        else:
+            yield from facts
 
-    def add(self, keys: Sequence[Array], *values: Array | None) -> None:
-        """One array of values for each count; None adds 1 for each entry."""
-        if not len(keys[0]):
-            return
-        grid = self.grid([extent(key) for key in keys], len(keys[0]))
-        cells, grid = self.hashed_cells(keys) if grid is None else (cell_numbers(keys, grid.shape[:-1]), grid)
-        for place, value in enumerate(values):
-            add_to_cells(
-                cells, np.empty(0, self.dtype) if value is None else value, place, grid.reshape(-1, len(values))
-            )
+    def held_counters(self, by: int) -> int:
+        """Counters that are not yet in the sums."""
+        return 0
 
-    def frame(self) -> pl.DataFrame:
-        flat = self._grid.reshape(-1, len(self.counts))
-        cells = np.flatnonzero(_is_used(flat))
-        dense = self._frame(_unpacked(cells, self._grid.shape[:-1]), flat[cells])
-        frames = [frame for frame in (dense, self._hashed_frame(), *self._frames) if len(frame)] or [dense]
-        return frames[0] if len(frames) == 1 else summed(frames)
+    def finish(self) -> None:
+        """Puts those in the sums."""
 
-    def _hashed_frame(self) -> pl.DataFrame:
-        used = np.flatnonzero(_is_used(self._cells))
-        if prod(self._shape) >= 2**63:
-            return summed([self._frame([key[used] for key in self._loose_keys], self._cells[used])])
-        return self._frame(_unpacked(self._numbering.keys[used], self._shape), self._cells[used])
-
-    def _frame(self, keys: Sequence[Array], counts: Array) -> pl.DataFrame:
-        columns = {name: key.astype(np.int32) for name, key in zip(self.keys, keys)}
-        return pl.DataFrame(columns | dict(zip(self.counts, counts.T)))
-
-
-def cell_numbers(keys: Sequence[Array], shape: Sequence[int], dtype: type = np.int32) -> Array:
-    """Where each entry's keys, the leading ones of `shape`, start in the flat array."""
-    cells = np.multiply(keys[0], prod(shape[1:]), dtype=dtype)
-    for place, key in enumerate(keys[1:], 2):
-        cells += np.multiply(key, prod(shape[place:]), dtype=dtype)
-    return cells
-
-
-def _unpacked(cells: Array, shape: Sequence[int]) -> Sequence[Array]:
-    return np.unravel_index(cells, shape) if len(cells) else [cells] * len(shape)
-
-
-def _is_used(cells: Array) -> Array:
-    return np.asarray(np.logical_or.reduce([counts != 0 for counts in cells.T]))
+    def _weighed(
+        self, facts: pl.DataFrame, row_numbers: Array | None, weights: Array | None
+    ) -> dict[str, Array | pl.Series]:
+        schema = self.statistic.schema
+        keys: dict[str, Array | pl.Series] = {name: facts[name] for name in schema.keys}
+        amounts = {name: facts[name].to_numpy() for name in schema.counts if name in facts.columns}
+        for name in schema.fractions:
+            amounts |= digits_of(name, facts[name].cast(pl.Float64).to_numpy())
+        if weights is not None and schema.is_weighted:
+            own_weights = weights if row_numbers is None else weights[row_numbers]
+            amounts = {name: amount * own_weights for name, amount in amounts.items()}
+            if WEIGHT in schema.counts:
+                amounts[WEIGHT] = own_weights
+        if not keys and not amounts:  # With no column at all, a frame would forget how many facts it has.
+            amounts = {schema.counts[0]: np.ones(len(facts), np.int8)}
+        return keys | amounts

@@ -4,7 +4,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -109,10 +109,11 @@ class Location:
                 self.system.delete_file(draft.path)
             raise
 
-    def put(self, data: bytes) -> None:
+    def put(self, data: bytes | Iterable[bytes]) -> None:
         """Writes in place."""
         with self.create() as sink:
-            sink.write(data)
+            for block in [data] if isinstance(data, bytes) else data:
+                sink.write(block)
 
     def version(self) -> str:
         """Changes whenever the content may have. Object stores keep times to the second, so ask for the ETag."""

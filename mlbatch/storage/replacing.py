@@ -3,24 +3,24 @@
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 
 from mlbatch.storage.locations import Location
 
 
-def replace_files(folder: Location, files: Mapping[str, bytes], new_files_like: str) -> None:
-    """In order. The folder itself stays, and with it its owner, group and ACL.
+def replace_files(folder: Location, files: Iterable[tuple[str, Iterable[bytes]]], new_files_like: str) -> None:
+    """In order, and each in blocks. The folder itself stays, and with it its owner, group and ACL.
 
     A file keeps the access rights of the one that it replaces, and a new one takes those of `new_files_like`.
     """
     if folder.root:
-        for name, data in files.items():
-            (folder / name).write(data)
+        for name, data in files:
+            (folder / name).write(b"".join(data))  # An upload that broke off would leave half a file.
         return
     drafts: dict[str, str] = {}
     try:
-        for name, data in files.items():
+        for name, data in files:
             target = folder / name
             draft = target.parent / f".{target.name}.{uuid.uuid4().hex}.draft"
             drafts[target.path] = draft.path

@@ -1,11 +1,14 @@
 """The shuffle: each task writes ordered arrays to one scratch file, and each reducer reads a range of every file."""
 
+import atexit
 import errno
+import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,27 +27,33 @@ class Spill:
     arrays: dict[str, tuple[int, np.dtype]]  # Each array's first byte and type.
 
 
-@contextmanager
-def scratch_folder(parent: str | None) -> Iterator[Location]:
-    """A new folder that only this user can read, removed on the way out."""
-    base = Location.parse(parent or tempfile.gettempdir())
-    if base.root:
-        folder = base / f"{SCRATCH_PREFIX}{uuid.uuid4().hex}"
-        folder.make_folder()
-    else:
-        base.make_folder()
-        folder = Location(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=base.path))
-    try:
-        yield folder
-    finally:
-        if folder.root:
-            with suppress(OSError):
-                folder.system.delete_dir(folder.path)
+class ScratchFolder:
+    """A new folder that only this user can read. It goes with the last reference to it, if not before."""
+
+    def __init__(self, parent: str | None) -> None:
+        base = Location.parse(parent or tempfile.gettempdir())
+        if base.root:
+            self.location = base / f"{SCRATCH_PREFIX}{uuid.uuid4().hex}"
+            self.location.make_folder()
         else:
-            # A cancelled task on a cluster may still drop a file in; after the rename it has nowhere to write.
-            with suppress(OSError):
-                folder = Location(shutil.move(folder.path, folder.path + "-done"))
-            shutil.rmtree(folder.path, ignore_errors=True)
+            base.make_folder()
+            self.location = Location(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=base.path))
+        self.remove = weakref.finalize(self, _remove, self.location, os.getpid())
+        if base.root:
+            atexit.register(self.remove)  # Ahead of PyArrow's own handler, which shuts its S3 client down.
+
+
+def _remove(folder: Location, owner: int) -> None:
+    if os.getpid() != owner:  # A forked child ends while its parent still needs the folder.
+        return
+    if folder.root:
+        with suppress(OSError):
+            folder.system.delete_dir(folder.path)
+        return
+    # A cancelled task on a cluster may still drop a file in; after the rename it has nowhere to write.
+    with suppress(OSError):
+        folder = Location(shutil.move(folder.path, folder.path + "-done"))
+    shutil.rmtree(folder.path, ignore_errors=True)
 
 
 def write_spill(folder: Location, arrays: Mapping[str, Array]) -> Spill:

@@ -22,7 +22,7 @@ from distributed import Client, LocalCluster
 import mlbatch
 from mlbatch.engine.cluster import ClusterEngine
 from mlbatch.engine.threads import ThreadEngine
-from mlbatch.stats.statistics import merged
+from mlbatch.stats.label_counts import LabelCounts
 from scripts.bench import data
 from scripts.bench.cases import DENSE, JOIN
 from scripts.bench.peers import scikit_learn_sets, sparse_matrix
@@ -85,9 +85,8 @@ def task_costs(client: Client) -> None:
         print(f"scheduling a task on {name}: {1000 * each:.2f} ms")
     for labels in (1000, 10**6):
         part = mlbatch.evaluate(pa.table(data.columns(data.Data("ids", 10**6, labels), 0, 2 * 10**6))).run.statistics
-        print(
-            f"merging a task's counts of {labels:,} labels: {1000 * seconds(partial(merged, [part] * 16)) / 16:.2f} ms"
-        )
+        merge = partial(LabelCounts().merge, [part[LabelCounts().name]] * 16)
+        print(f"merging a task's counts of {labels:,} labels: {1000 * seconds(merge) / 16:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import mlbatch
-from mlbatch.analysis.intervals import t_quantile
+from mlbatch.analysis.distributions import t_quantile
 from scripts.simulate_intervals import simulate
 from tests.support import cli, cli_json, only, refused, sets_of, synthetic, write
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from tests.support import COMMAND, cli, cli_json, named, only, sets_of, synthetic, write, write_scheduler_file
+from tests.support import COMMAND, cli, cli_json, named, only, process, sets_of, synthetic, write, write_scheduler_file
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 DATA = synthetic(600, skill=2)

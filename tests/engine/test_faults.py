@@ -186,6 +186,7 @@ from mlbatch.storage.locations import Location
 original, left = Location.put, [int(sys.argv.pop(1))]
 def put(location, data):
     left[0] -= 1
+    data = data if isinstance(data, bytes) else b"".join(data)
     original(location, data if left[0] else data[:len(data) // 2])
     if not left[0]:
         os.kill(os.getpid(), signal.SIGKILL)
@@ -204,7 +205,9 @@ def test_a_job_killed_while_it_writes_leaves_nothing_half_written(tables, tmp_pa
     )
     assert (tmp_path / "run/result.json").read_text() == before and mlbatch.load(tmp_path / "run").rows == 1
     resumed = mlbatch.evaluate(tables / "one", cache=tmp_path / "cache")
-    assert resumed.run.facts["files_reused"] == reused and stable(resumed) == stable(mlbatch.evaluate(tables / "one"))
+    assert resumed.run.provenance["files_reused"] == reused and stable(resumed) == stable(
+        mlbatch.evaluate(tables / "one")
+    )
 
 
 def test_a_read_only_install_with_no_home(tables, tmp_path):

@@ -13,7 +13,7 @@ from sklearn.metrics import f1_score
 
 import mlbatch
 from mlbatch.infer import sample
-from mlbatch.metrics.catalog import find_metrics
+from mlbatch.metrics.lookup import find_metrics
 from mlbatch.sources.formats import jsonl, streams
 from tests.checks.birds import save
 from tests.support import only, refused, sets_of, stable, synthetic, write

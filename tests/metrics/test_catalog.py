@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 import mlbatch
-from mlbatch.metrics.catalog import CATALOG, find_metrics
+from mlbatch.metrics.catalog import CATALOG
+from mlbatch.metrics.lookup import find_metrics
 from tests import oracle
 from tests.support import named, only, refused, stable, synthetic, write
 
 LABELS = list("abcde")
+RATIOS = ("precision_score", "recall_score", "f1_score", "jaccard_score")
 COUNTS = {"a": 50, "b": 7, "c": 7, "d": 1}
 EVERY = ["all", "f2_macro", "f0.5_samples", "f0.125_micro", "f3_weighted", "map@2"]
 GAINS = {x: 1 + (math.log(100) - 1) * 2.5**0.55 * math.exp(-0.55 * math.log(COUNTS.get(x, 0) + 1.5)) for x in LABELS}
@@ -103,10 +105,10 @@ def test_every_metric_that_scikit_learn_has_agrees_on_heavy_ties(tiny_tasks, tmp
         function, _, argument = metric.scikit_learn.partition("(")
         keywords = {"sample_weight": columns["w"] if weighted else None}
         keywords |= {"k": metric.k} if "k=" in argument else {"average": argument.split("'")[1]} if argument else {}
-        keywords |= {"zero_division": zero_division} if metric.ratio else {}
+        keywords |= {"zero_division": zero_division} if function in RATIOS else {}
         with warnings.catch_warnings(action="ignore"):
             expected = getattr(sk, function)(
-                truth, pred if "sets" in metric.needed else np.array(columns["y_score"]), **keywords
+                truth, pred if mlbatch.Input.PRED in metric.all_inputs else np.array(columns["y_score"]), **keywords
             )
         assert found[metric.name] == pytest.approx(expected, rel=1e-12), metric.name
         checked += 1

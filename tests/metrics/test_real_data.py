@@ -12,7 +12,7 @@ from sklearn.metrics import f1_score
 import mlbatch
 from mlbatch.decode.entries import entries_of
 from mlbatch.decode.faults import BadCell
-from mlbatch.metrics.catalog import find_metric
+from mlbatch.metrics.lookup import find_metric
 from mlbatch.sources.formats.parquet import ParquetFormat
 from mlbatch.sources.listing import list_files
 from mlbatch.sources.projection import Projection

@@ -20,7 +20,7 @@ def rerun(tmp_path):
         inputs = inputs or [tmp_path / "data"]
         cached = mlbatch.evaluate(*inputs, cache=tmp_path / "data/cache", **options)
         assert stable(cached) == stable(mlbatch.evaluate(*inputs, **options))
-        return cached.run.facts["files_read"], cached.run.facts["files_reused"]
+        return cached.run.provenance["files_read"], cached.run.provenance["files_reused"]
 
     write(tmp_path / "data", TABLE[:60], [20, 40])
     return run

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pytest
 
 import mlbatch
-from mlbatch import saved
+from mlbatch.runs.saving import save_run
+from mlbatch.storage.locations import Location
 from tests.support import cli, cli_json, only, refused, sets_of, stable, synthetic, write
 
 TABLE = pa.table(synthetic(300, levels=20))
@@ -64,7 +65,7 @@ def test_a_run_inside_the_input_is_not_input(tmp_path, place):
     write(tmp_path / "data", TABLE)
     for path in ("data", "data", "data/**/*.parquet"):
         result = mlbatch.evaluate(f"{tmp_path}/{path}", metric="chou", output=tmp_path / place)
-        assert (result.rows, result.run.facts["files_skipped"]) == (300, 0)
+        assert (result.rows, result.run.provenance["files_skipped"]) == (300, 0)
 
 
 def test_other_files_are_never_touched(tmp_path):
@@ -76,12 +77,12 @@ def test_other_files_are_never_touched(tmp_path):
         (tmp_path / "run" / name).write_text("mine")
     mlbatch.evaluate(sets_of(("a", "a")), output=tmp_path / "run")
     assert list(contents(tmp_path).values()).count(b"mine") == 3
-    assert mlbatch.load(tmp_path / "run").rows == 1 and len(list((tmp_path / "run/statistics").iterdir())) == 5
+    assert mlbatch.load(tmp_path / "run").rows == 1 and len(list((tmp_path / "run/statistics").iterdir())) == 6
 
 
 def test_a_failed_run_leaves_the_last_good_one(tmp_path, monkeypatch):
     mlbatch.evaluate(TABLE, output=tmp_path / "run")
-    good, original = contents(tmp_path), saved.Location.put
+    good, original = contents(tmp_path), Location.put
     refused(4, "null", {"y_true": [None], "y_pred": [[1]]}, output=tmp_path / "run")
 
     def failing(location, data):
@@ -89,7 +90,7 @@ def test_a_failed_run_leaves_the_last_good_one(tmp_path, monkeypatch):
             raise OSError(28, "No space left on device")
         original(location, data)
 
-    monkeypatch.setattr(saved.Location, "put", failing)
+    monkeypatch.setattr(Location, "put", failing)
     refused(1, "No space", TABLE[:9], output=tmp_path / "run")
     assert contents(tmp_path) == good
 
@@ -155,10 +156,10 @@ def test_saving_over_a_run_keeps_who_may_read_it(tmp_path):
 
 def test_a_run_that_is_being_replaced_is_the_old_or_the_new(tmp_path):
     runs = [mlbatch.evaluate(TABLE[:rows], metric="chou").run for rows in (10, 20)]
-    folder = saved.Location(str(tmp_path))
-    saved.save_run(runs[0], {}, folder)
+    folder = Location(str(tmp_path))
+    save_run(runs[0], {}, folder)
     with ThreadPoolExecutor(1) as pool:
-        saving = pool.submit(lambda: [saved.save_run(runs[turn % 2], {}, folder) for turn in range(150)])
+        saving = pool.submit(lambda: [save_run(runs[turn % 2], {}, folder) for turn in range(150)])
         seen = set()
         while not saving.done():
             seen.add(mlbatch.load(tmp_path).rows)

@@ -9,7 +9,7 @@ import pytest
 from sklearn import metrics as sk
 
 import mlbatch
-from mlbatch.pipeline import stages
+from mlbatch.pipeline import count_stage, curve_stage
 from mlbatch.sources.formats.parquet import ParquetFormat
 from tests import oracle
 from tests.support import cli, cli_json, named, only, refused, stable, synthetic, write
@@ -69,7 +69,7 @@ def test_only_the_needed_columns_are_read(tmp_path, monkeypatch):
     )
     assert "ranks" not in mlbatch.evaluate(folder, metric="f1_macro").run.statistics
     assert set(read[-1]) == {"id", "y_true", "y_pred"}
-    assert "curves" not in mlbatch.evaluate(folder, metric="map").run.statistics
+    assert "label_curves" not in mlbatch.evaluate(folder, metric="map").run.statistics
     assert set(read[-1]) == {"id", "y_true", "y_score"}
 
 
@@ -85,17 +85,19 @@ def test_ranges_stay_balanced(tiny_tasks, tmp_path, monkeypatch, shape):
         "top": labels[:, None].tolist(),
         "y_score": scores[:, None].tolist(),
     }
-    held, original = [], stages.split_into_ranges
+    held, original = [], curve_stage.split_into_ranges
 
     def spy(runs, entries):
         ranges = original(runs, entries)
         sizes = [
-            sum(p.entries[1] - p.entries[0] for side in each.pieces for p in side) for each in ranges if not each.is_tie
+            sum(p.entries[1] - p.entries[0] for p in each.true_excerpts + each.false_excerpts)
+            for each in ranges
+            if not each.is_tie
         ]
         held.append(max(sizes) / (2 * entries + 8 * len(runs)))
         return ranges
 
-    monkeypatch.setattr(stages, "split_into_ranges", spy)
+    monkeypatch.setattr(curve_stage, "split_into_ranges", spy)
     options = {"score_labels": "top", "metric": "roc_auc_micro,average_precision_macro"}
     found = mlbatch.evaluate(write(tmp_path, columns, [1000, 2000]), **options).metrics
     hot = np.eye(4, dtype=bool)[labels]
@@ -152,7 +154,7 @@ def test_top_k_dumps_of_a_million_labels():
 def test_raw_scores_and_thresholds_have_their_own_scale():
     truth, scores = np.array([[1, 0], [0, 1]]), np.array([[70.0, 20.0], [40.0, 0.7]])
     result = mlbatch.evaluate(scores, truth, raw_scores=True, threshold=30)
-    assert (result.per_label["tp", "fp"].rows(), result.run.conventions["scale"]) == ([(1, 1), (0, 0)], "raw")
+    assert (result.per_label["tp", "fp"].rows(), result.run.conventions.scale) == ([(1, 1), (0, 0)], "raw")
     refused(2, "lacks some labels.*--threshold", scores, truth, raw_scores=True, thresholds={"0": 30})
 
 
@@ -167,9 +169,11 @@ def test_the_propensity_constants():
 
 
 def test_the_memory_limit_sizes_the_buffers_and_the_workers(tmp_path, monkeypatch):
-    seen, original = [], stages.Stages.count
+    seen, original = [], count_stage.CountStage.count
     monkeypatch.setattr(
-        stages.Stages, "count", lambda self: seen.append((self.engine.workers, self.plan.budget)) or original(self)
+        count_stage.CountStage,
+        "count",
+        lambda self: seen.append((self.engine.workers, self.job.plan.room.budget)) or original(self),
     )
     for limit in (512 * 10**6, 10**9, 8 * 10**9):
         mlbatch.evaluate(COLUMNS, workers=8, memory_limit=limit)

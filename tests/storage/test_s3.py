@@ -137,7 +137,7 @@ def test_input_output_cache_and_scratch_with_no_credential_anywhere(bucket, monk
     inputs, expected = (bucket / "p", bucket / "t"), stable(mlbatch.evaluate(TABLE, pred="none"))
     for reused in (0, 2):
         result = mlbatch.evaluate(*inputs, output=bucket / "p/run", cache=bucket / "cache", scratch=bucket / "scratch")
-        assert (stable(mlbatch.load(bucket / "p/run")), result.run.facts["files_reused"]) == (expected, reused)
+        assert (stable(mlbatch.load(bucket / "p/run")), result.run.provenance["files_reused"]) == (expected, reused)
     assert set(bucket.objects("scratch")) <= {"scratch/"}
     assert not any(SECRET.encode() in data for data in (*graphs, *bucket.objects("").values()))
     for uri in (

@@ -87,7 +87,7 @@ def folder(tmp_path_factory):
 
 def kept_rows(path, where):
     try:
-        return mlbatch.evaluate(path, where=where, metric="f1_micro").run.labels.to_list()
+        return mlbatch.evaluate(path, where=where, metric="f1_micro").run.labels.spelt_out().to_list()
     except mlbatch.NoRowsError:
         return []
 

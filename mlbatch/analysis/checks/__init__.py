@@ -5,7 +5,7 @@ They see every row, cost next to nothing, and do not depend on the split.
 
 from collections.abc import Callable, Collection, Iterable
 
-from mlbatch.analysis.checks.evidence import CheckInput
+from mlbatch.analysis.checks.check_input import CheckInput
 from mlbatch.analysis.checks.spelling import disjoint_sides, lookalike_labels
 from mlbatch.analysis.checks.syntax import uncut_labels
 from mlbatch.analysis.checks.vectors import vectors_read_as_sets

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from mlbatch.analysis.checks.evidence import CheckInput
-from mlbatch.analysis.labels import folded, lookalikes
+from mlbatch.analysis.checks.check_input import CheckInput
+from mlbatch.analysis.lookalikes import folded, lookalikes
 from mlbatch.decode.reading import Role
 from mlbatch.errors import listed
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from mlbatch.analysis.checks.evidence import CheckInput
+from mlbatch.analysis.checks.check_input import CheckInput
 from mlbatch.decode.cells import Cells
 from mlbatch.decode.numbers import NOTHING
 from mlbatch.decode.reading import LabelKind, Layout, Reading

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from mlbatch.analysis.checks.evidence import CheckInput
+from mlbatch.analysis.checks.check_input import CheckInput
+from mlbatch.arrays import places_in
 from mlbatch.decode.decoders import vector_advice
 from mlbatch.decode.reading import LabelKind, Layout, Reading, Role
 from mlbatch.errors import listed
-from mlbatch.metrics.view import places_in
 
 _FEW_VALUES = 16
 _ENOUGH_ROWS = 10

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
-from mlbatch.analysis.checks.evidence import CheckInput
+from mlbatch.analysis.checks.check_input import CheckInput
 from mlbatch.decode.reading import Role
 from mlbatch.decode.side import Side
 from mlbatch.decode.watches import ParallelLists, PassedOver, Sign, UnusedFlag, Watch
 from mlbatch.errors import listed
+from mlbatch.stats.odd_scores import OtherSums
 
 W = TypeVar("W", bound=Watch)
 
@@ -72,8 +73,8 @@ def _about_parallel_lists(lists: ParallelLists) -> str:
 
 def single_label_scores(data: CheckInput) -> Iterator[str]:
     """The default threshold changes nothing where it picks one label in every row."""
-    other_sums = data.statistics.get("other_sums")
-    is_softmax = other_sums is not None and not other_sums["rows"].sum()
+    other_sums = data.statistics.get(OtherSums().name)
+    is_softmax = other_sums is not None and not other_sums["batches"].sum()
     if is_softmax and set(data.sizes(Role.TRUTH)) == {1} and set(data.sizes(Role.PRED)) != {1}:
         yield (
             "Every row has one true label and scores that sum to 1, as from a single-label model, but at the default "

@@ -11,7 +11,11 @@ from mlbatch.align.audit import Audit
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.reading import Reading, Role
 from mlbatch.decode.side import Side
-from mlbatch.stats.statistics import Statistics
+from mlbatch.stats.label_counts import LabelCounts
+from mlbatch.stats.overlaps import Overlaps
+from mlbatch.stats.repeats import Repeats
+from mlbatch.stats.schema import Frames
+from mlbatch.stats.seen_labels import SeenLabels
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class CheckInput:
     sides: Sequence[Side]
     unused_columns: Sequence[list[str]]  # For each table.
     codebook: Codebook
-    statistics: Statistics
+    statistics: Frames  # Of the whole run.
     audit: Audit
     decides: bool  # Whether the predicted sets come from the scores.
 
@@ -34,28 +38,25 @@ class CheckInput:
         """Whether the labels are text that nothing declares."""
         return self.codebook.vocabulary is None and not self.codebook.numeric
 
-    def _whole(self, name: str) -> pl.DataFrame:
-        frame = self.statistics[name]
-        return frame.filter(pl.col("by") == 0) if "by" in frame.columns else frame
-
     @cached_property
     def rows(self) -> int:
-        return int(self._whole("overlaps")["rows"].sum())
+        return int(self.statistics[Overlaps().name]["rows"].sum())
 
     @cached_property
     def true_labels(self) -> pl.Series:
-        return self._whole("label_counts").filter(pl.col("support") > 0)["label"].unique()
+        return self.statistics[LabelCounts().name].filter(pl.col("support") > 0)["label"].unique()
 
     @cached_property
     def predicted_labels(self) -> pl.Series:
-        return self._whole("label_counts").filter(pl.col("tp") + pl.col("fp") > 0)["label"].unique()
+        return self.statistics[LabelCounts().name].filter(pl.col("tp") + pl.col("fp") > 0)["label"].unique()
 
     @cached_property
     def model_labels(self) -> pl.Series:
         """Those that the model predicts or scores."""
-        if "model_labels" not in self.statistics:
+        if SeenLabels().name not in self.statistics:
             return self.predicted_labels
-        return pl.concat([self.predicted_labels, self.statistics["model_labels"]["label"]]).unique()
+        scored = self.statistics[SeenLabels().name].filter("in_model")["label"]
+        return pl.concat([self.predicted_labels, scored]).unique()
 
     def labels_of(self, role: Role) -> pl.Series:
         if role is Role.TRUTH:
@@ -65,10 +66,12 @@ class CheckInput:
     def sizes(self, role: Role) -> Counter[int]:
         """How many rows have sets of each size."""
         size = "true_size" if role is Role.TRUTH else "pred_size"
-        return Counter(dict(self._whole("overlaps").group_by(size).agg(pl.col("rows").sum()).iter_rows()))
+        return Counter(dict(self.statistics[Overlaps().name].group_by(size).agg(pl.col("rows").sum()).iter_rows()))
 
     def repeats(self, role: Role) -> list[tuple[int, int, int]]:
         """(entries, distinct labels, rows) for the lists that hold a label more than once."""
-        if "repeats" not in self.statistics:
+        if Repeats().name not in self.statistics:
             return []
-        return self.statistics["repeats"].filter(pl.col("role") == str(role)).select("length", "size", "rows").rows()
+        return (
+            self.statistics[Repeats().name].filter(pl.col("role") == str(role)).select("length", "size", "rows").rows()
+        )

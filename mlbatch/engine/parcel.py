@@ -1,0 +1,57 @@
+"""Takes the code of a user's metric to a cluster's workers, so that it need not be installed there."""
+
+import pickle
+import sys
+import sysconfig
+import threading
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from mlbatch.errors import UsageError
+
+_packing = threading.Lock()  # Cloudpickle has one list of modules for the whole process.
+
+
+class Parcel:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return Parcel, (self._data,)
+
+    @classmethod
+    def of(cls, content: Any, modules: Collection[str]) -> "Parcel":
+        """With the packages of these modules by value. An installed library goes by name, as usual."""
+        import cloudpickle
+
+        packages = {sys.modules.get(name.partition(".")[0]) for name in modules}
+        with _packing:
+            registered = cloudpickle.list_registry_pickle_by_value()
+            own = [each for each in packages if each and each.__name__ not in registered and not _is_installed(each)]
+            try:
+                for package in own:
+                    cloudpickle.register_pickle_by_value(package)
+                return cls(cloudpickle.dumps(content))
+            except (pickle.PicklingError, TypeError, AttributeError) as error:
+                raise UsageError(f"Your metric cannot be sent to the cluster: {error}.") from error
+            finally:
+                for package in own:
+                    cloudpickle.unregister_pickle_by_value(package)
+
+    @cached_property
+    def opened(self) -> Any:
+        try:
+            return pickle.loads(self._data)
+        except ImportError as error:
+            raise UsageError(f"A worker cannot load your metric: {error}. Install that on the workers.") from error
+
+
+def _is_installed(package: ModuleType) -> bool:
+    file = getattr(package, "__file__", None)
+    folders = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+    return package.__name__ in sys.builtin_module_names or (
+        file is not None and any(map(Path(file).is_relative_to, folders))
+    )

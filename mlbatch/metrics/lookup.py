@@ -1,0 +1,85 @@
+"""From what the user asked for to metrics. No other code reads a metric's name."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
+from typing import Any
+
+from mlbatch.errors import UsageError, suggestion
+from mlbatch.metrics.catalog import CATALOG, CHOU, f_beta_metric
+from mlbatch.metrics.custom import imported, users_metrics
+from mlbatch.metrics.metric import Average, Metric
+
+_ALL = "all"
+_LARGEST_K = 1_000_000
+_AVERAGES = "|".join(Average)
+_SPELLINGS = {alias: metric for metric in CATALOG.values() for alias in (metric.name, *metric.aliases)}
+_AMBIGUOUS = {
+    "accuracy": "exact_match (subset accuracy), chou_accuracy (row Jaccard), or 1 - hamming_loss",
+    "coverage": "chou_coverage (row recall), coverage_error (ranking depth), or label_coverage@k",
+}
+
+
+def find_metric(spelling: str, among: Sequence[Metric] = ()) -> Metric:
+    """One of the catalog, or else one of the user's own that is `among` these."""
+    name = spelling.strip().lower().replace("-", "_")
+    if metric := _in_catalog(name, spelling) or next((each for each in among if each.name == name), None):
+        return metric
+    if name in _AMBIGUOUS:
+        raise UsageError(f"{spelling!r} means several things. Choose {_AMBIGUOUS[name]}.")
+    names = [*CATALOG, *(each.name for each in among if each.origin is not None)]
+    if averages := [known for known in names if re.fullmatch(rf"{re.escape(name)}(_({_AVERAGES})|@k)", known)]:
+        raise UsageError(f"{spelling!r} needs an average. Choose {', '.join(averages)}.")
+    hint = suggestion(name, [*_SPELLINGS, *names])
+    raise UsageError(f"Unknown metric {spelling!r}.{hint} 'mlbatch metrics' lists them all.")
+
+
+def _in_catalog(name: str, spelling: str) -> Metric | None:
+    stem, _, k = name.partition("@")
+    if f"{stem}@k" in CATALOG and k:
+        if not re.fullmatch(r"[0-9]{1,7}", k) or not 1 <= int(k) <= _LARGEST_K:
+            raise UsageError(f"In {spelling!r}, k must be a whole number from 1 to {_LARGEST_K:,}, as in {stem}@5.")
+        return CATALOG[f"{stem}@k"].at(int(k))
+    if name in _SPELLINGS:
+        return _SPELLINGS[name]
+    f_beta = re.fullmatch(rf"f([0-9]{{1,3}}(?:\.[0-9]{{1,3}})?)_({_AVERAGES})", name)
+    if f_beta and Fraction(f_beta[1]):
+        metric = f_beta_metric(Fraction(f_beta[1]), Average(f_beta[2]))
+        return CATALOG.get(metric.name, metric)
+    return None
+
+
+def find_metrics(
+    choices: Iterable[Any], is_possible: Callable[[Metric], bool] = lambda _: True, among: Sequence[Metric] = ()
+) -> list[Metric]:
+    """Each choice is a name, a group, a user's object or `module:name`. All the bad ones are reported together.
+
+    The group `all` takes only the metrics that are possible.
+    """
+    found: dict[str, Metric] = {}
+    problems = []
+    for choice in choices:
+        try:
+            for metric in _expanded(choice, is_possible, among):
+                if found.get(metric.name, metric).origin is not metric.origin:
+                    raise UsageError(f"Two different metrics are named {metric.name!r}. Rename one.")
+                found.setdefault(metric.name, metric)
+        except UsageError as error:
+            problems.append(str(error))
+    if problems:
+        raise UsageError("\n".join(problems))
+    return list(found.values())
+
+
+def _expanded(choice: Any, is_possible: Callable[[Metric], bool], among: Sequence[Metric]) -> list[Metric]:
+    if not isinstance(choice, str) or ":" in choice:
+        metrics = users_metrics(imported(choice) if isinstance(choice, str) else choice)
+        if taken := [metric.name for metric in metrics if _in_catalog(metric.name, metric.name)]:
+            raise UsageError(f"mlbatch has a metric named {taken[0]!r} already. Give yours another name.")
+        return metrics
+    if choice.lower() == "chou":
+        return [CATALOG[name] for name in CHOU]
+    if choice.lower() == _ALL:
+        names = dict.fromkeys(name.replace("@k", f"@{k}") for name in CATALOG for k in (1, 3, 5))
+        return list(filter(is_possible, map(find_metric, names)))
+    return [find_metric(choice, among)]

@@ -1,0 +1,45 @@
+"""Stops a run whose merged counts show that its input was not what it was taken for."""
+
+from mlbatch.align.verdict import enforce
+from mlbatch.analysis.checks import run_checks
+from mlbatch.analysis.checks.check_input import CheckInput
+from mlbatch.errors import DataError, NoRowsError, counted, listed
+from mlbatch.pipeline.partial import Partial
+from mlbatch.pipeline.plan import Job
+from mlbatch.settings import Check
+from mlbatch.stats.odd_scores import ImprobableScores
+from mlbatch.stats.schema import WHOLE_RUN, Frames
+from mlbatch.stats.statistic import Input
+
+
+def check_counts(job: Job, partial: Partial) -> list[Check]:
+    """Returns the checks that --accept overruled."""
+    plan, unused = job.plan, job.inference.unused_columns
+    enforce(partial.audit, plan.policies, plan.sides, unused)
+    if WHOLE_RUN not in partial.statistics:
+        raise NoRowsError("No rows are left to evaluate. Check the input, --where, and the options that skip rows.")
+    _check_probabilities(job, partial.statistics[WHOLE_RUN])
+    data = CheckInput(
+        sides=plan.sides,
+        unused_columns=unused,
+        codebook=plan.codebook,
+        statistics=partial.statistics[WHOLE_RUN],
+        audit=partial.audit,
+        decides=plan.recipe.preparation.decision is not None,
+    )
+    return run_checks(data, job.settings.accept)
+
+
+def improbable_scores(statistics: Frames) -> int:
+    frame = statistics.get(ImprobableScores().name)
+    return 0 if frame is None else int(frame["scores"].sum())
+
+
+def _check_probabilities(job: Job, statistics: Frames) -> None:
+    metrics = [metric for metric in job.choice.metrics if metric.name not in job.choice.optional]
+    names = [metric.name for metric in metrics if Input.PROBABILITIES in metric.all_inputs]
+    if names and (count := improbable_scores(statistics)):
+        raise DataError(
+            f"Found {counted(count, 'score')} outside 0 and 1, but probabilities are needed for {listed(names)}. "
+            "For logits give --logits. Scores on another scale have no such metric."
+        )

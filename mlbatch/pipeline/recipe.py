@@ -1,0 +1,127 @@
+"""What to count, from what the metrics need. The slices get nothing else."""
+
+import numpy as np
+import polars as pl
+
+from mlbatch.decode.codes import Codebook, are_whole
+from mlbatch.decode.names import Names
+from mlbatch.decode.reading import Role
+from mlbatch.decode.side import Scale
+from mlbatch.errors import UsageError, listed
+from mlbatch.infer.inference import Inference
+from mlbatch.metrics.extreme import inverse_propensity
+from mlbatch.pipeline.choosing import Choice
+from mlbatch.pipeline.propensities import read_training_counts
+from mlbatch.prepare.decisions import ByLabel, Decision
+from mlbatch.prepare.slicing import Slicing
+from mlbatch.prepare.steps import Preparation
+from mlbatch.settings import Settings
+from mlbatch.sources.small_files import read_thresholds
+from mlbatch.stats.confusions import Confusions
+from mlbatch.stats.counting import Recipe
+from mlbatch.stats.digest import Digest
+from mlbatch.stats.label_counts import LabelCounts
+from mlbatch.stats.odd_scores import ImprobableScores, OtherSums
+from mlbatch.stats.overlaps import Overlaps
+from mlbatch.stats.repeats import Repeats
+from mlbatch.stats.seen_labels import SeenLabels
+from mlbatch.stats.statistic import Input, Statistic, each_once
+
+DEFAULT_THRESHOLD = 0.5
+_BELOW_ZERO = -1e-7  # `tune` goes just below 0 for a label that --strict-threshold must always predict.
+
+
+def recipe_for(choice: Choice, inference: Inference, settings: Settings) -> Recipe:
+    preparation = _preparation(choice, inference, settings)
+    for_metrics = each_once(statistic for metric in choice.metrics for statistic in metric.all_statistics)
+    # The label counts come first: the loop that tallies them also finds the sizes that the others use.
+    whole = each_once([LabelCounts(), *for_metrics, *_beside_metrics(choice, inference, settings, preparation)])
+    slice_names = {column: Names() for cross in inference.by for column in cross}
+    return Recipe(
+        preparation=preparation,
+        whole=whole,
+        sliced=for_metrics,
+        slicings=tuple(Slicing(cross, slice_names) for cross in inference.by),
+        buckets=settings.ci,
+        weighted=settings.weight is not None,
+    )
+
+
+def _beside_metrics(
+    choice: Choice, inference: Inference, settings: Settings, preparation: Preparation
+) -> list[Statistic]:
+    """For the checks, the audit, the list of labels, and telling whether two runs are on the same rows."""
+    statistics: list[Statistic] = [Overlaps(), Repeats()]
+    if inference.codebook.vocabulary is None:
+        statistics.append(SeenLabels())
+    if preparation.decision is not None and not settings.sets_threshold and not settings.top_k:
+        statistics.append(OtherSums())  # The threshold is only the default, which a softmax should not get.
+    if Input.PROBABILITIES in choice.inputs and not settings.logits:
+        statistics.append(ImprobableScores())
+    if inference.sides[0].ids and not inference.sides[0].ids_are_scoped:
+        statistics.append(Digest())
+    if settings.confusions:
+        statistics.append(Confusions())
+    return statistics
+
+
+def _preparation(choice: Choice, inference: Inference, settings: Settings) -> Preparation:
+    scores = inference.readings.get(Role.SCORE)
+    score_type = "float32" if scores is None else scores.score_type  # --ranked makes its own.
+    scale = _scale(settings)
+    decision = None
+    if Input.PRED in choice.inputs and (
+        Role.PRED not in inference.readings or settings.sets_threshold or settings.top_k
+    ):
+        decision = Decision(
+            thresholds=_thresholds(inference.codebook, settings),
+            top_k=settings.top_k,
+            strict=settings.strict_threshold,
+            scale=scale,
+            score_type=score_type,
+        )
+    gains = _inverse_propensities(inference.codebook, settings) if Input.PROPENSITIES in choice.inputs else None
+    return Preparation(decision=decision, scale=scale, score_type=score_type, inverse_propensities=gains)
+
+
+def _scale(settings: Settings) -> Scale:
+    if settings.raw_scores:
+        return Scale.RAW
+    return Scale.LOGITS if settings.logits else Scale.PROBABILITIES
+
+
+def _thresholds(codebook: Codebook, settings: Settings) -> ByLabel | None:
+    if settings.top_k and not settings.sets_threshold:
+        return None
+    given = {} if settings.thresholds is None else _by_name(read_thresholds(settings.thresholds), codebook)
+    default = DEFAULT_THRESHOLD if settings.threshold is None else settings.threshold
+    odd = [threshold for threshold in (default, *given.values()) if not _BELOW_ZERO <= threshold <= 1]
+    if odd and not settings.raw_scores:
+        raise UsageError(
+            f"The threshold {listed(odd, 3)} is no probability. For the scores' own scale, give --raw-scores."
+        )
+    return ByLabel(given, default)
+
+
+def _inverse_propensities(codebook: Codebook, settings: Settings) -> ByLabel:
+    """A label that the file lacks was never seen in training."""
+    counts = _by_name(read_training_counts(settings), codebook)
+    *gains, default = inverse_propensity(
+        np.array([*counts.values(), 0]),
+        train_rows=settings.train_rows or 0,
+        a=settings.propensity_a,
+        b=settings.propensity_b,
+    ).tolist()
+    return ByLabel(dict(zip(counts, gains)), default)
+
+
+def _by_name(numbers: dict[str, float], codebook: Codebook) -> dict[str, float]:
+    """Ids index a vocabulary of names here, as they do in the data."""
+    vocabulary = codebook.vocabulary
+    if vocabulary is None or vocabulary.is_numeric or not numbers.keys().isdisjoint(vocabulary.names):
+        return numbers
+    if not are_whole(pl.Series(list(numbers), dtype=pl.String)):
+        return numbers
+    return {
+        vocabulary.names[int(key)] if 0 <= int(key) < vocabulary.size else key: value for key, value in numbers.items()
+    }

@@ -1,0 +1,75 @@
+"""Brings runs to the same labels and spellings, so that they can be merged or compared."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from mlbatch.arrays import normalised
+from mlbatch.decode.slices import JOINER
+from mlbatch.errors import DataError
+from mlbatch.runs.label_set import LabelSet
+from mlbatch.runs.run import Run, Slices
+from mlbatch.runs.stored_metrics import without_stored_metrics
+from mlbatch.sources.projection import spelt_as
+
+
+def on_shared_labels(runs: Sequence[Run]) -> list[Run]:
+    """The runs over the union of their labels; else a junk label would improve a run's Hamming loss."""
+    columns = [name for cross in runs[-1].by for name in cross]
+    runs = [replace(run, slices=tuple(_respelt_slices(each, columns) for each in run.slices)) for run in runs]
+    runs = [_with_respelt_labels(run) for run in runs]
+    labels, are_declared = _union(runs), any(run.declared_labels for run in runs)
+    shared = []
+    for run in runs:
+        if len(run.labels) < len(labels) or run.declared_labels != are_declared:
+            run = without_stored_metrics(run)
+        if run.labels.dtype != labels.dtype:  # A run with no label at all has only a guess at their type.
+            run = _with_labels_changed(run, pl.all().cast(labels.dtype))
+        shared.append(replace(run, labels=labels, declared_labels=are_declared))
+    return shared
+
+
+def check_label_types(types: Sequence[pl.DataType]) -> None:
+    if len(set(types)) > 1:
+        raise DataError("One run has label names and another has ids. Evaluate them with the same --vocabulary.")
+
+
+def _union(runs: Sequence[Run]) -> LabelSet:
+    filled = [run.labels for run in runs if len(run.labels)] or [runs[0].labels]
+    check_label_types([labels.dtype for labels in filled])
+    if all(labels.listed is None for labels in filled):
+        return max(filled, key=len)
+    union = pl.concat([labels.spelt_out() for labels in filled]).unique(maintain_order=True)
+    return LabelSet.of(union if all(run.declared_order for run in runs) else union.sort())
+
+
+def _with_labels_changed(run: Run, change: pl.Expr) -> Run:
+    def changed(name: str, frame: pl.DataFrame) -> pl.DataFrame:
+        columns = run.declarations[name].schema.labels if name in run.declarations else ()
+        return frame.with_columns(frame.select(columns).select(change)) if columns else frame
+
+    return run.with_frames_changed(changed)
+
+
+def _is_respelling(old: pl.Series, new: pl.Series) -> bool:
+    """Texts that were counted apart must stay apart."""
+    return not new.equals(old) and new.n_unique() == len(old)
+
+
+def _with_respelt_labels(run: Run) -> Run:
+    """Format 1 kept each file's Unicode form."""
+    old = run.labels.listed
+    if old is None or old.dtype != pl.String or not _is_respelling(old, new := normalised(old)):
+        return run
+    return replace(_with_labels_changed(run, pl.all().replace(old, new)), labels=LabelSet.of(new))
+
+
+def _respelt_slices(slices: Slices, columns: Sequence[str]) -> Slices:
+    """With the letter case of these columns, and with values as they are spelt today."""
+    slices = replace(slices, columns=tuple(spelt_as(name, columns) or name for name in slices.columns))
+    if slices.held is None:  # Format 1 had no parts.
+        return slices
+    # It also kept as many zeros after the seconds as a timestamp's unit has.
+    new = normalised(slices.held.slices).str.replace_all(rf"(\d\d:\d\d:\d\d)\.0+(Z?(?:{JOINER}|$))", "$1$2")
+    return slices.changed(lambda part: replace(part, slices=new)) if _is_respelling(slices.held.slices, new) else slices

@@ -1,0 +1,139 @@
+"""Moves counters by slice, where those of all the slices would not fit in memory at once.
+
+Each task writes its counters to scratch in the order of their shards. A part is then a range of every such file.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from mlbatch.arrays import Array, extent, offsets_of
+from mlbatch.batch import gathered_by_group, group_offsets, look_up
+from mlbatch.decode.exported import ExportedNames
+from mlbatch.sources.partitions import pack
+from mlbatch.stats.coding import Coding
+from mlbatch.stats.parts import ALL_SHARDS, SliceFrames, ranges_of_shards, shards_of
+from mlbatch.stats.room import Room
+from mlbatch.stats.schema import SLICE, Schema
+from mlbatch.stats.statistic import Statistic
+from mlbatch.stats.summing import merged
+from mlbatch.stats.totals import Totals
+from mlbatch.storage.scratch import Spill, read_spills, write_spill
+
+
+@dataclass(frozen=True)
+class CounterSpill:
+    """One scratch file of one statistic's counters."""
+
+    by: int
+    statistic: str
+    spill: Spill
+    columns: tuple[str, ...]
+    cuts: Array  # Where each shard starts; once narrowed to a part, only where that starts and stops.
+    exported: dict[str, ExportedNames]
+
+    @property
+    def counters(self) -> int:
+        return int(self.cuts[-1] - self.cuts[0])
+
+    def narrowed_to(self, shards: range) -> "CounterSpill":
+        return replace(self, cuts=self.cuts[[shards.start, shards.stop]])
+
+
+def spill_counters(
+    counters: pl.DataFrame, *, by: int, statistic: Statistic, coding: Coding, room: Room
+) -> CounterSpill:
+    assert coding.slice_names is not None and room.counter_folder is not None
+    slices = counters[SLICE].to_numpy()
+    shard_of_code = shards_of(coding.slice_names.hashes_of(np.arange(extent(slices))))
+    shards = look_up(shard_of_code, slices)
+    cuts = group_offsets(shards, len(ALL_SHARDS))
+    arrays = {column.name: gathered_by_group(column.to_numpy(), shards, cuts) for column in counters}
+    exported = {}
+    for column, names in coding.local_names(statistic.schema).items() if room.on_cluster else ():
+        exported[column] = ExportedNames.of(column, arrays[column], names)
+        arrays |= exported[column].texts_to_spill(names)
+    return CounterSpill(
+        by=by,
+        statistic=statistic.name,
+        spill=write_spill(room.counter_folder, arrays),
+        columns=tuple(counters.columns),
+        cuts=cuts,
+        exported=exported,
+    )
+
+
+@dataclass(frozen=True)
+class Reader:
+    """What it takes to read one --by's spills."""
+
+    schemas: Mapping[str, Schema]
+    coding: Coding
+    most_counters: int
+
+    def load(self, spills: Sequence[CounterSpill]) -> SliceFrames:
+        assert self.coding.slice_names is not None
+        frames = {name: self._summed(name, spills) for name in self.schemas}
+        codes = np.unique(frames[Totals().name][SLICE].to_numpy())
+        places = np.zeros(extent(codes), np.int32)
+        places[codes] = np.arange(len(codes))
+        for name, frame in frames.items():
+            own_places = pl.Series(SLICE, look_up(places, frame[SLICE].to_numpy()))
+            frames[name] = self.coding.with_labels(frame.with_columns(own_places), self.schemas[name])
+        return SliceFrames(self.coding.slice_names.texts(codes), frames)
+
+    def count_slices(self, spills: Sequence[CounterSpill]) -> int:
+        return self._summed(Totals().name, spills)[SLICE].n_unique()
+
+    def _summed(self, statistic: str, spills: Sequence[CounterSpill]) -> pl.DataFrame:
+        """A slice with many rows has counters in every spill, so they are summed as they come."""
+        own = ((spill, spill.counters) for spill in spills if spill.statistic == statistic)
+        schema, held = self.schemas[statistic], []
+        for some in pack(own, 2 * self.most_counters):
+            held.append(self._read(some, schema))
+            if sum(map(len, held[1:])) > len(held[0]):
+                held = [merged(schema, held)]
+        return merged(schema, held)
+
+    def _read(self, spills: Sequence[CounterSpill], schema: Schema) -> pl.DataFrame:
+        arrays = read_spills([(spill.spill, dict.fromkeys(spill.columns, tuple(spill.cuts))) for spill in spills])
+        bounds = offsets_of(np.array([spill.counters for spill in spills]))
+        for spill, start, stop in zip(spills, bounds, bounds[1:]):
+            for column, exported in spill.exported.items():
+                names = self.coding.local_names(schema)[column]
+                arrays[column][start:stop] = exported.translated(arrays[column][start:stop], spill.spill, names)
+        return pl.DataFrame(arrays)
+
+
+@dataclass(frozen=True)
+class SpilledPart:
+    reader: Reader
+    spills: tuple[CounterSpill, ...]
+    shards: range
+
+    @property
+    def counters(self) -> int:
+        return sum(spill.counters for spill in self.spills)
+
+    def load(self) -> SliceFrames:
+        return self.reader.load(self.spills)
+
+    def count_slices(self) -> int:
+        return self.reader.count_slices(self.spills)
+
+
+def spilled_parts(spills: Sequence[CounterSpill], reader: Reader) -> list[SpilledPart]:
+    counters_by_shard = np.sum([np.diff(spill.cuts) for spill in spills], axis=0)
+    # An empty range of a spill is kept only where it alone can tell its statistic's columns.
+    first_spills = {spill.statistic: spill for spill in reversed(spills)}
+    parts = []
+    for shards in ranges_of_shards(counters_by_shard, reader.most_counters):
+        needed = (
+            spill.narrowed_to(shards)
+            for spill in spills
+            if spill.cuts[shards.stop] > spill.cuts[shards.start] or spill is first_spills[spill.statistic]
+        )
+        parts.append(SpilledPart(reader, tuple(needed), shards))
+    return parts
