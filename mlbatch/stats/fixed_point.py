@@ -5,7 +5,10 @@ one step without rounding until the sum is 2^53 steps, which takes billions of t
 round, where integers would wrap.
 """
 
+import numpy as np
+
 from mlbatch.arrays import Array
+from mlbatch.batch import Lists
 
 _STEPS = (2.0**-16, 2.0**-38, 2.0**-60)
 
@@ -26,3 +29,11 @@ def digits_of(name: str, numbers: Array) -> dict[str, Array]:
         if step != _STEPS[-1]:
             rest = rest - digit
     return digits
+
+
+def sum_by_row(lists: Lists, by_entry: Array) -> Array:
+    """Each row's sum, with the same bits in whatever order the row lists its labels."""
+    sums, is_filled = np.zeros(len(lists)), lists.lengths > 0
+    for digit in digits_of("", by_entry).values():
+        sums[is_filled] += np.add.reduceat(digit, lists.offsets[:-1][is_filled])
+    return sums

@@ -16,6 +16,7 @@ from mlbatch.metrics.lookup import find_metrics
 from tests import oracle
 from tests.support import named, only, refused, stable, synthetic, write
 
+PROBABILITIES = mlbatch.Input.PROBABILITIES
 LABELS = list("abcde")
 RATIOS = ("precision_score", "recall_score", "f1_score", "jaccard_score")
 COUNTS = {"a": 50, "b": 7, "c": 7, "d": 1}
@@ -26,10 +27,14 @@ label_lists = st.lists(st.sampled_from(LABELS), max_size=5)
 score_maps = st.dictionaries(
     st.sampled_from(LABELS), st.sampled_from([-math.inf, -1.5, -0.0, 0.0, 0.25, 3.0, math.inf])
 )
-rows = st.lists(
-    st.tuples(label_lists, label_lists, score_maps, st.integers(0, 3), st.sampled_from(["x", "y", None])),
-    min_size=1,
-    max_size=9,
+probability_maps = st.dictionaries(st.sampled_from(LABELS), st.sampled_from([0.0, 2.0**-30, 0.25, 0.5, 0.5625, 1.0]))
+rows = st.one_of(
+    st.lists(
+        st.tuples(label_lists, label_lists, maps, st.integers(0, 3), st.sampled_from(["x", "y", None])),
+        min_size=1,
+        max_size=9,
+    )
+    for maps in (score_maps, probability_maps)
 )
 rules = st.sampled_from([0, 1, "skip"])
 
@@ -71,8 +76,11 @@ def test_every_metric_equals_the_oracle(tiny_tasks, rows, zero_division, both_em
         both_empty=both_empty,
         propensities=COUNTS | {labels[0]: COUNTS.get(labels[0], 0)},
         train_rows=100,
+        accept="vector",
     ).to_dict()
-    assert {name.split("@")[0] for name in CATALOG} <= {name.split("@")[0] for name in result["metrics"]}
+    are_probabilities = all(0 <= score <= 1 for row in scores for score in row.values())
+    expected = [name for name, metric in CATALOG.items() if are_probabilities or PROBABILITIES not in metric.all_inputs]
+    assert {name.split("@")[0] for name in expected} <= {name.split("@")[0] for name in result["metrics"]}
     for entry in (result, *result["slices"]):
         kept = [row for row, value in enumerate(slices) if entry is result or value == entry["by"]["s"]]
         data = oracle.Data(
