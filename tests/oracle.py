@@ -170,6 +170,15 @@ def propensity_scored(stem, k, data):
     return found / ideal if ideal else 0
 
 
+def cells(data, labels):
+    """(probability, truth, weight) for each row and label."""
+    rows = zip(data.truth, data.scores, data.row_weights)
+    return [(Fraction(scores.get(x, 0)), int(x in true), weight) for true, scores, weight in rows for x in labels]
+
+
+BY_CELL = {"brier": lambda p, y: (p - y) ** 2}
+
+
 def exact(name, data):
     """Raises KeyError for a metric that has no entry here."""
     weights = data.row_weights
@@ -179,6 +188,9 @@ def exact(name, data):
         return None
     if name in BY_SETS:
         return mean([BY_SETS[name](t, p, data.labels) for t, p in zip(data.truth, data.pred)], weights)
+    if name in BY_CELL:
+        every = cells(data, data.labels)
+        return mean([BY_CELL[name](p, y) for p, y, _ in every], [weight for _, _, weight in every])
     if name == "lwlrap":
         rows = [BY_LEVELS["lrap"](t, s, data.labels) for t, s in zip(data.truth, data.scores)]
         found = mean(rows, [weight * len(true) for weight, true in zip(weights, data.truth)])
@@ -213,4 +225,4 @@ def value(name, data):
 
 
 # These hold roots, logarithms or long sums, so their last bit may differ from the oracle's.
-INEXACT = ("mcc", "ndcg", "map", "mrr", "hit_rate", "one_error", "psp", "psndcg", "f1_of_means")
+INEXACT = ("mcc", "ndcg", "map", "mrr", "hit_rate", "one_error", "psp", "psndcg", "f1_of_means", "brier")

@@ -13,6 +13,7 @@ from mlbatch.stats.label_counts import LabelCounts
 from mlbatch.stats.overlaps import Overlaps
 from mlbatch.stats.propensity_hits import PropensityHits
 from mlbatch.stats.ranks import Ranks
+from mlbatch.stats.squared_errors import SquaredErrors
 from mlbatch.stats.statistic import Input, Statistic
 from mlbatch.stats.top_hits import TopHits
 
@@ -255,7 +256,25 @@ def _curve_metrics() -> Iterator[Metric]:
             )
 
 
+def _probability_metrics() -> Iterator[Metric]:
+    yield Metric(
+        name="brier",
+        formula=lambda view: sets.over_cells(view, view.total(SquaredErrors(), "error")),
+        statistics=(SquaredErrors(),),
+        definition="squared error of the probability; mean over every row and label",
+        better=Better.LOWER,
+        bounds=_SHARE,
+    )
+
+
 CATALOG = {
-    metric.name: metric for metric in (*_set_metrics(), *_ranking_metrics(), *_rare_label_metrics(), *_curve_metrics())
+    metric.name: metric
+    for metric in (
+        *_set_metrics(),
+        *_ranking_metrics(),
+        *_rare_label_metrics(),
+        *_curve_metrics(),
+        *_probability_metrics(),
+    )
 }
 HEADLINE = CATALOG["f1_micro"]  # What slices are ranked by, where a run has it.
