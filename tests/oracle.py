@@ -176,7 +176,29 @@ def cells(data, labels):
     return [(Fraction(scores.get(x, 0)), int(x in true), weight) for true, scores, weight in rows for x in labels]
 
 
-BY_CELL = {"brier": lambda p, y: (p - y) ** 2}
+def log_loss(p, y, epsilon=Fraction(1, 2**52)):
+    return Fraction(-math.log(min(max(p if y else 1 - p, epsilon), 1 - epsilon)))
+
+
+BY_CELL = {"brier": lambda p, y: (p - y) ** 2, "log_loss": log_loss}
+
+
+def calibration_error(some):
+    """The weighted mean over the bins of |mean probability - share that is true|."""
+    bins = [[cell for cell in some if min(math.floor(10 * cell[0]), 9) == number] for number in range(10)]
+    sizes = [sum(weight for _, _, weight in each) for each in bins]
+    errors = [abs(sum((p - y) * w for p, y, w in each)) / size if size else 0 for each, size in zip(bins, sizes)]
+    return mean(errors, sizes)
+
+
+def calibration(name, k, data):
+    if name == "ece":
+        return calibration_error(cells(data, data.labels))
+    if name == "ece_macro":
+        labels = data.labels if data.own_labels is None else data.own_labels
+        return mean([calibration_error(cells(data, [label])) for label in labels], [1] * len(labels))
+    rows = zip(data.truth, data.scores, data.row_weights)
+    return calibration_error([(Fraction(s[x]), int(x in t), w) for t, s, w in rows for x in top(s, k, data.labels)])
 
 
 def exact(name, data):
@@ -191,6 +213,8 @@ def exact(name, data):
     if name in BY_CELL:
         every = cells(data, data.labels)
         return mean([BY_CELL[name](p, y) for p, y, _ in every], [weight for _, _, weight in every])
+    if stem in ("ece", "ece_macro"):
+        return calibration(name, k, data)
     if name == "lwlrap":
         rows = [BY_LEVELS["lrap"](t, s, data.labels) for t, s in zip(data.truth, data.scores)]
         found = mean(rows, [weight * len(true) for weight, true in zip(weights, data.truth)])
@@ -225,4 +249,17 @@ def value(name, data):
 
 
 # These hold roots, logarithms or long sums, so their last bit may differ from the oracle's.
-INEXACT = ("mcc", "ndcg", "map", "mrr", "hit_rate", "one_error", "psp", "psndcg", "f1_of_means", "brier")
+INEXACT = (
+    "mcc",
+    "ndcg",
+    "map",
+    "mrr",
+    "hit_rate",
+    "one_error",
+    "psp",
+    "psndcg",
+    "f1_of_means",
+    "brier",
+    "log_loss",
+    "ece",
+)

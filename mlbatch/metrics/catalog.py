@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
 
-from mlbatch.metrics import curves, extreme, ranking, sets
+from mlbatch.metrics import curves, extreme, probabilities, ranking, sets
 from mlbatch.metrics.curves import Area
 from mlbatch.metrics.metric import Average, Better, IntervalPolicy, Metric, Trials
+from mlbatch.stats.calibration import Calibration, LabelCalibration, TopCalibration
 from mlbatch.stats.curves.statistic import LabelCurves, PooledCurves
 from mlbatch.stats.label_counts import LabelCounts
+from mlbatch.stats.log_losses import LogLosses
 from mlbatch.stats.overlaps import Overlaps
 from mlbatch.stats.propensity_hits import PropensityHits
 from mlbatch.stats.ranks import Ranks
@@ -264,6 +266,37 @@ def _probability_metrics() -> Iterator[Metric]:
         definition="squared error of the probability; mean over every row and label",
         better=Better.LOWER,
         bounds=_SHARE,
+    )
+    yield Metric(
+        name="log_loss",
+        formula=probabilities.log_loss,
+        statistics=(LogLosses(),),
+        definition="negated logarithm of the probability given to the truth; mean over every row and label",
+        better=Better.LOWER,
+        bounds=_POSITIVE,
+    )
+    # Chance alone opens a gap in every bin, which the absolute value keeps.
+    of_gaps = partial(Metric, better=Better.LOWER, bounds=_SHARE, interval=IntervalPolicy.UNLESS_BIASED)
+    text = "distance of the probabilities from the share that is true, in 10 equal bins"
+    yield of_gaps(
+        name="ece",
+        formula=probabilities.calibration_error,
+        statistics=(Calibration(),),
+        definition=f"{text}; all labels pooled",
+        average=Average.MICRO,
+    )
+    yield of_gaps(
+        name="ece_macro",
+        formula=probabilities.macro_calibration_error,
+        statistics=(LabelCalibration(), LabelCounts()),
+        definition=f"{text}; mean over labels",
+        average=Average.MACRO,
+    )
+    yield of_gaps(
+        name="ece@k",
+        formula=probabilities.top_calibration_error,
+        statistics=(TopCalibration(),),
+        definition=f"{text}; over each row's top k",
     )
 
 

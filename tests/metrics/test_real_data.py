@@ -139,3 +139,12 @@ def test_ptbxl_by_fold(real_data):
     true, predicted = truth.to_numpy(), scores.to_numpy() >= 0.5
     expected = [f1_score(true[folds == n], predicted[folds == n], average="macro", zero_division=0) for n in range(5)]
     assert result.slices["f1_macro"].to_list() == pytest.approx(expected, rel=1e-12)
+
+
+def test_ptbxl_probabilities(real_data):
+    """The figures are from scikit-learn and NumPy."""
+    expected = {"brier": 0.016432999, "log_loss": 0.061571016, "ece": 0.008829939, "ece@3": 0.091581889}
+    expected |= {"lwlrap": 0.820012978, "f1_of_means": 0.311289643}
+    paths = (real_data / f"ptbxl/{name}.parquet" for name in ("scores", "truth"))
+    found = mlbatch.evaluate(*paths, score="*", truth="*", by_position=True, metric=list(expected)).metrics
+    assert found == pytest.approx(expected, abs=6e-10)
