@@ -94,3 +94,12 @@ def test_two_jobs_share_one_cache(tmp_path, rerun):
     jobs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
     assert len({job.communicate(timeout=120)[0] for job in jobs}) == 1 and [job.returncode for job in jobs] == [0, 0]
     assert rerun() == (0, 3)
+
+
+def test_jobs_with_other_metrics_do_not_evict_each_other(rerun):
+    assert [rerun(metric=name, by="country") for name in ("f1_micro", "f1_macro", "f1_micro", "f1_macro")] == [
+        (3, 0),
+        (3, 0),
+        (0, 3),
+        (0, 3),
+    ]
