@@ -217,10 +217,12 @@ def group_offsets(groups: Array, count: int) -> Array:
     return offsets_of(sizes)
 
 
-def gathered_by_group(values: Array, groups: Array, offsets: Array) -> Array:
-    """It reads in order, which for large arrays is far faster than to take them in the groups' order."""
-    out, bits = np.empty_like(values), f"u{values.itemsize}"
-    lists.deal_by_group(groups, values.view(bits), offsets.copy(), out.view(bits))
+def gathered_by_group(pieces: Sequence[Array], groups: Sequence[Array], offsets: Array) -> Array:
+    """It reads the pieces in order, which for large arrays is far faster than to take them in the groups' order."""
+    out, cursors = np.empty(offsets[-1], np.result_type(*pieces)), offsets.copy()
+    bits = f"u{out.itemsize}"
+    for values, own_groups in zip(pieces, groups):
+        lists.deal_by_group(own_groups, values.astype(out.dtype, copy=False).view(bits), cursors, out.view(bits))
     return out
 
 

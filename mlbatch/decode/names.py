@@ -40,16 +40,17 @@ class Names:
     def texts(self, codes: Array) -> pl.Series:
         return pl.Series(codes.astype(np.uint32)).cat.to(self._kind).cast(pl.String)
 
-    def first_texts(self, count: int) -> pl.Series:
+    def first_texts(self, count: int, skipping: int = 0) -> pl.Series:
         for adding in self._adding.copy():  # Another thread may have taken one of these codes, but not yet its text.
             with adding:
                 pass
-        return self.texts(np.arange(count)).fill_null("")  # Polars may leave a code unused.
+        return self.texts(np.arange(skipping, count)).fill_null("")  # Polars may leave a code unused.
 
     def hashes_of(self, codes: Array) -> Array:
         """A hash of each code's text, which every process agrees on."""
         if len(hashes := self._hashes) < extent(codes):
-            self._hashes = hashes = hashed(as_bytes(self.first_texts(extent(codes)).to_arrow()))
+            new_texts = self.first_texts(extent(codes), skipping=len(hashes))
+            self._hashes = hashes = np.concatenate([hashes, hashed(as_bytes(new_texts.to_arrow()))])
         return hashes[codes]
 
     def remembered(self, key: str, dictionary: pa.Array, translate: Callable[[pa.Array], Array]) -> Array:

@@ -14,6 +14,7 @@ from mlbatch.storage.locations import Location
 from mlbatch.storage.scratch import ScratchFolder
 
 _LIBRARIES = 330 * 10**6  # Resident before any row is read.
+_FOR_SLICES = 70 * 10**6  # Polars keeps about this much of what its large sums have freed.
 _DEFAULT_BUDGET = 120 * 10**6
 _LEAST_BUDGET = 32 * 10**6
 _BUDGETS_A_THREAD = 3  # Its buffers, its batch, and the copies made of either.
@@ -36,8 +37,8 @@ def open_engine(settings: Settings, progress: Progress | None, modules: Collecti
 def room_for_tasks(settings: Settings, engine: Engine) -> Room:
     budget = _DEFAULT_BUDGET
     if settings.memory_limit is not None:
-        threads = engine.threads_per_process
-        budget = max(_LEAST_BUDGET, (settings.memory_limit - _LIBRARIES) // (_BUDGETS_A_THREAD * threads))
+        free = settings.memory_limit - _LIBRARIES - (_FOR_SLICES if settings.by else 0)
+        budget = max(_LEAST_BUDGET, free // (_BUDGETS_A_THREAD * engine.threads_per_process))
     most_counters = part_counters = budget // _BYTES_A_COUNTER
     if engine.is_cluster and settings.memory_limit is None and settings.scratch is None:
         most_counters = MOST_COUNTERS  # Its workers may share no folder, so counters move only once they must.

@@ -88,7 +88,7 @@ def _moved(plan: Plan, partial: Partial) -> Partial:
         for statistic in plan.recipe.sliced if by != WHOLE_RUN else ():
             coding = plan.recipe.coding(plan.codebook, by)
             counters = coding.encoded(frames[statistic.name], statistic.schema)
-            spills.append(spill_counters(counters, by=by, statistic=statistic, coding=coding, room=plan.room))
+            spills.append(spill_counters([counters], by=by, statistic=statistic, coding=coding, room=plan.room))
     whole = {by: frames for by, frames in partial.statistics.items() if by == WHOLE_RUN}
     return replace(partial, statistics=whole, counter_spills=spills)
 

@@ -111,7 +111,7 @@ class Counting:
 
     def _spill(self) -> None:
         for tally, by in self._sliced():
-            if (counters := tally.sums[by].take()) is not None:
+            if counters := tally.sums[by].take():
                 coding = self.recipe.coding(self.codebook, by)
                 spill = spill_counters(counters, by=by, statistic=tally.statistic, coding=coding, room=self.room)
                 self.counter_spills.append(spill)
@@ -135,7 +135,7 @@ class Counting:
         return statistics
 
     def _taken(self, tally: Tally) -> dict[int, pl.DataFrame]:
-        frames = {by: frame for by, running in tally.sums.items() if (frame := running.take()) is not None}
+        frames = {by: frame for by, running in tally.sums.items() for frame in running.take()}
         if frames and WHOLE_RUN not in tally.sums and not isinstance(tally.statistic, Totals):
             frames[WHOLE_RUN] = tally.statistic.merge([frames[0].drop(SLICE)])
         return frames

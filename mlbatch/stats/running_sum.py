@@ -48,6 +48,8 @@ class RunningSum:
 
     def add_facts(self, facts: pl.DataFrame) -> None:
         if not self._is_worth_summing:
+            if self._packing is not None:  # Packing would gain nothing.
+                self._repack(Packing(self._packing.keys))
             ones = [pl.lit(1, pl.Int8).alias(name) for name in self._implied_counts(facts)]
             self.add_counters(facts.with_columns(ones) if ones else facts)
             return
@@ -65,28 +67,31 @@ class RunningSum:
         if len(self._counters) > 1:
             self._counters = [self._summed(joined_up(self._counters))]
 
-    def take(self) -> pl.DataFrame | None:
-        """All that was added since the last call. Unless it will be moved, each key is there once."""
+    def take(self) -> list[pl.DataFrame]:
+        """All that was added since the last call. Unless it will be moved, that is one frame with each key once."""
         self._sum_waiting()
         if self._is_worth_summing:
             self.merge()
         taken, self._counters = self._counters, []
-        return self._packing.unpacked(joined_up(taken)) if self._packing and taken else None
+        return [self._packing.unpacked(frame) for frame in taken] if self._packing else []
 
     @property
     def _facts_at_once(self) -> int:
         """A sum takes memory for each distinct key. So it takes many facts only once their keys are known to be few."""
         most = self._room.part_counters
-        return 3 * most if 0 < self._merged_counters <= most // 4 else max(most // 2, 1)
+        return 3 * most if 0 < self._merged_counters <= most // 2 else max(most // 2, 1)
 
     def _packed(self, frame: pl.DataFrame) -> pl.DataFrame:
         old = self._packing
         new = old.widened_for(frame) if old else Packing.of(frame, self._schema.keys_of(frame))
+        self._repack(new)
+        return new.packed(frame)
+
+    def _repack(self, new: Packing) -> None:
+        old, self._packing = self._packing, new
         if old and new != old:
             self._waiting = [new.packed(old.unpacked(held)) for held in self._waiting]
             self._counters = [new.packed(old.unpacked(held)) for held in self._counters]
-        self._packing = new
-        return new.packed(frame)
 
     def _summed(self, frame: pl.DataFrame, number_as: str | None = None) -> pl.DataFrame:
         assert self._packing is not None

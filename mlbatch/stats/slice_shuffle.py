@@ -43,14 +43,15 @@ class CounterSpill:
 
 
 def spill_counters(
-    counters: pl.DataFrame, *, by: int, statistic: Statistic, coding: Coding, room: Room
+    counters: Sequence[pl.DataFrame], *, by: int, statistic: Statistic, coding: Coding, room: Room
 ) -> CounterSpill:
     assert coding.slice_names is not None and room.counter_folder is not None
-    slices = counters[SLICE].to_numpy()
-    shard_of_code = shards_of(coding.slice_names.hashes_of(np.arange(extent(slices))))
-    shards = look_up(shard_of_code, slices)
-    cuts = group_offsets(shards, len(ALL_SHARDS))
-    arrays = {column.name: gathered_by_group(column.to_numpy(), shards, cuts) for column in counters}
+    slices = [frame[SLICE].to_numpy() for frame in counters]
+    shard_of_code = shards_of(coding.slice_names.hashes_of(np.arange(max(map(extent, slices)))))
+    shards = [look_up(shard_of_code, codes) for codes in slices]
+    cuts = np.sum([group_offsets(own, len(ALL_SHARDS)) for own in shards], axis=0)
+    columns = tuple(counters[0].columns)
+    arrays = {name: gathered_by_group([_narrowed(frame[name]) for frame in counters], shards, cuts) for name in columns}
     exported = {}
     for column, names in coding.local_names(statistic.schema).items() if room.on_cluster else ():
         exported[column] = ExportedNames.of(column, arrays[column], names)
@@ -59,10 +60,15 @@ def spill_counters(
         by=by,
         statistic=statistic.name,
         spill=write_spill(room.counter_folder, arrays),
-        columns=tuple(counters.columns),
+        columns=columns,
         cuts=cuts,
         exported=exported,
     )
+
+
+def _narrowed(column: pl.Series) -> Array:
+    """Sums are wide but mostly small, and a few of them would widen all the facts that are spilt with them."""
+    return (column.shrink_dtype() if column.dtype == pl.Int64 else column).to_numpy()
 
 
 @dataclass(frozen=True)
