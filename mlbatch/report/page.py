@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader
 from mlbatch.analysis.findings import Findings
 from mlbatch.report import Subject
 from mlbatch.report.method import method_of
-from mlbatch.report.sections import Kind, Section, Space, sections_of, summary
+from mlbatch.report.sections import Section, Space, Topic, sections_of, summary
 from mlbatch.report.wording import name_of
 
 
@@ -21,9 +21,9 @@ def render(subject: Subject) -> str:
     from mlbatch.report import plots  # A notebook's tables need not wait for Matplotlib.
 
     parts: list[Any] = [*sections_of(subject, Space(labels=2000, slices=500, wide=True))]
-    after_metrics = 1 + [part.kind for part in parts].index(Kind.METRICS)
+    after_metrics = 1 + [part.topic for part in parts].index(Topic.METRICS)
     if isinstance(subject, Findings):
-        before_confusions = len(parts) - 1 if parts[-1].kind is Kind.CONFUSIONS else len(parts)
+        before_confusions = len(parts) - 1 if parts[-1].topic is Topic.CONFUSIONS else len(parts)
         parts.insert(before_confusions, plots.precision_recall(subject))
         parts.insert(after_metrics, plots.score_against_support(subject))
         conventions = subject.run.conventions.to_dict() | {"ci_unit": subject.run.ci_unit}
@@ -68,4 +68,4 @@ def _listing(title: str, entries: dict[str, Any]) -> Section:
         for name, value in entries.items()
         if value not in (None, [], {}) and name not in ("no_interval", "baseline_conventions")
     ]
-    return Section(title, [], rows, (0, 1), kind=Kind.FACTS)
+    return Section(title, [], rows, (0, 1), topic=Topic.LISTING)

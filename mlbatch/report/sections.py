@@ -20,14 +20,14 @@ _COUNTS = ("support", "tp", "fp", "fn")
 _FEW_SLICES = 4  # Up to here each slice is a column.
 
 
-class Kind(StrEnum):
+class Topic(StrEnum):
     OTHER = ""
     GATES = auto()
     METRICS = auto()
     LABELS = auto()
     SLICES = auto()
     CONFUSIONS = auto()
-    FACTS = auto()
+    LISTING = auto()
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Section:
     rows: list[list[str]]
     text_columns: Sequence[int] = (0,)  # The others hold numbers.
     remarks: list[str] = field(default_factory=list)
-    kind: Kind = Kind.OTHER
+    topic: Topic = Topic.OTHER
 
     @classmethod
     def of(
@@ -47,13 +47,13 @@ class Section:
         *,
         texts: Sequence[str] = (),
         remarks: Sequence[str] = (),
-        kind: Kind = Kind.OTHER,
+        topic: Topic = Topic.OTHER,
     ) -> "Section":
         """From (heading, cells). The first column holds text, and so do those headed as in `texts`."""
         header = [heading for heading, _ in columns]
         rows = [list(row) for row in zip(*(cells for _, cells in columns))]
         text_columns = [place for place, heading in enumerate(header) if place == 0 or heading in texts]
-        return cls(title, header, rows, text_columns, list(remarks), kind)
+        return cls(title, header, rows, text_columns, list(remarks), topic)
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _gates(gates: list[dict[str, Any]]) -> Section:
     ]
     failed = sum(not gate["passed"] for gate in gates)
     title = f"Gates: {failed} of {len(gates)} failed" if failed else "Gates: all passed"
-    return Section(title, ["verdict", "gate", "value"], rows, text_columns=(0, 1), remarks=remarks, kind=Kind.GATES)
+    return Section(title, ["verdict", "gate", "value"], rows, text_columns=(0, 1), remarks=remarks, topic=Topic.GATES)
 
 
 def _metrics(findings: Findings, space: Space) -> Section:
@@ -120,7 +120,7 @@ def _metrics(findings: Findings, space: Space) -> Section:
         columns.append((_interval_heading(level), list(map(shown, findings.intervals.values()))))
     if space.wide:
         columns.append(("meaning", list(map(_meaning, findings.run.metrics))))
-    return Section.of("Metrics", columns, texts=("Chou", "meaning"), kind=Kind.METRICS)
+    return Section.of("Metrics", columns, texts=("Chou", "meaning"), topic=Topic.METRICS)
 
 
 def _meaning(metric: Metric) -> str:
@@ -153,7 +153,7 @@ def _labels(findings: Findings, space: Space) -> Section:
     columns += [
         (_SHORT.get(name, name), [cell(row, name) for row in rows]) for name in wanted if name in figures.columns
     ]
-    return Section.of("Labels", columns, remarks=remarks, kind=Kind.LABELS)
+    return Section.of("Labels", columns, remarks=remarks, topic=Topic.LABELS)
 
 
 def _notable_labels(figures: pl.DataFrame, space: Space) -> tuple[pl.DataFrame, str]:
@@ -197,7 +197,7 @@ def _slices(findings: Findings, by: int, space: Space) -> Section:
     slices = [", ".join(map(name_of, row)) for row in keys.rows()]
     if len(slices) <= _FEW_SLICES and not run.ci_level:
         rows = [[name, *map(shown, figures[name])] for name in ("rows", *names)]
-        return Section(title, ["metric", *slices], rows, kind=Kind.SLICES)
+        return Section(title, ["metric", *slices], rows, topic=Topic.SLICES)
 
     columns = [("slice", slices), *((name, list(map(shown, figures[name]))) for name in ("rows", main.name))]
     if run.ci_level:
@@ -208,14 +208,14 @@ def _slices(findings: Findings, by: int, space: Space) -> Section:
     columns += [(name, list(map(shown, figures[name]))) for name in others[:spare_columns]]
     if len(others) > spare_columns and not remarks:
         remarks.append("JSON and CSV have the slices' other metrics.")
-    return Section.of(title, columns, remarks=remarks, kind=Kind.SLICES)
+    return Section.of(title, columns, remarks=remarks, topic=Topic.SLICES)
 
 
 def _confusions(pairs: pl.DataFrame, most: int) -> Section:
     rows = [[name_of(missed), name_of(wrong), amount(count)] for missed, wrong, count in pairs.head(most).rows()]
     remarks = [f"The first {len(rows):,} of {len(pairs):,} pairs."] if len(rows) < len(pairs) else []
     header = ["missed", "predicted instead", "rows"]
-    return Section("Confusions", header, rows, text_columns=(0, 1), remarks=remarks, kind=Kind.CONFUSIONS)
+    return Section("Confusions", header, rows, text_columns=(0, 1), remarks=remarks, topic=Topic.CONFUSIONS)
 
 
 def _change_columns(entries: Sequence[dict[str, Any]], level: float | None) -> list[tuple[str, list[str]]]:
@@ -233,7 +233,7 @@ def _change_columns(entries: Sequence[dict[str, Any]], level: float | None) -> l
 def _comparison(differences: Differences) -> Iterator[Section]:
     metrics, level = differences.metrics, differences.level
     columns = [("metric", list(metrics)), *_change_columns(list(metrics.values()), level)]
-    yield Section.of("Metrics", columns, texts=["verdict"], kind=Kind.METRICS)
+    yield Section.of("Metrics", columns, texts=["verdict"], topic=Topic.METRICS)
     if labels := differences.labels:
         columns = [
             ("label", [name_of(each["label"]) for each in labels]),

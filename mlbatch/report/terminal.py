@@ -10,7 +10,7 @@ from rich.text import Text
 
 from mlbatch.report import Subject
 from mlbatch.report.method import method_of
-from mlbatch.report.sections import Kind, Section, Space, sections_of, summary
+from mlbatch.report.sections import Section, Space, Topic, sections_of, summary
 
 WIDTH = 80
 _STYLES = {"FAILED": "bold red", "passed": "green", "worse": "red", "better": "green"}
@@ -21,7 +21,7 @@ def blocks(subject: Subject) -> Iterator[RenderableType]:
     yield from (Text(line, "dim") for line in method_of(subject))
     for section in sections_of(subject, Space(labels=30, slices=30, wide=False)):
         yield ""
-        if section.kind is not Kind.METRICS:
+        if section.topic is not Topic.METRICS:
             yield Text(section.title, "bold")
         yield as_table(section)
         yield from (Text(remark, "dim") for remark in section.remarks)
