@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -92,7 +93,10 @@ def measure(case, root: Path, repeats: int, with_peers: bool) -> dict:
                 raise RuntimeError(
                     f"{case.name}: {peer} gives {name} = {value}, and mlbatch {ours.printed['metrics'][name]}"
                 )
-        record["peers"][peer.removesuffix("-curves")] = [theirs.seconds, theirs.megabytes]
+        record["peers"][re.sub(r"-(curves|m..ro-by-slice|losses|calibration)$", "", peer)] = [
+            theirs.seconds,
+            theirs.megabytes,
+        ]
     return record
 
 
@@ -100,7 +104,7 @@ def table_row(record: dict) -> str:
     seconds, net = record["seconds"], record["seconds"] - record["start_up"]
     # Spark's memory is in a Java process that the timing does not see.
     peers = "; ".join(
-        f"{peer} {theirs:.1f} s{f', {size / 1000:.1f} GB' * (peer != 'spark')} (**{theirs / seconds:.1f}x**)"
+        f"{peer} {theirs:.1f} s{'' if peer == 'spark' else f', {size / 1000:.1f} GB'} (**{theirs / seconds:.1f}x**)"
         for peer, (theirs, size) in record["peers"].items()
     )
     floor = f"{record['floor']:.2f} | {net / record['floor']:.1f}" if record["rows"] > 1000 else " | "

@@ -23,6 +23,7 @@ DENSE = Data("dense", 4 * M, labels=64, file_rows=250 * K)
 TOP = Data("top", 3 * M, labels=500 * K, file_rows=250 * K)
 LIMIT, CURVES = "--memory-limit 1GB", "-m average_precision_macro,roc_auc_macro"
 AT_FIVE, WIDE = "-m precision@5,recall@5,ndcg@5", "--truth true_* --pred p_*"
+MANY_SLICES = Data("ids", 12 * M, slices=100 * K)
 SMALL = Data("ids", 24 * M)
 
 CASES = [
@@ -39,15 +40,28 @@ CASES = [
     Case("labels: a million names", Data("names", 12 * M, labels=M), peers=("polars",)),
     Case("labels: 500 a row", Data("ids", 240 * K, labels=100 * K, per_row=600, file_rows=20 * K), peers=("polars",)),
     Case("options: --ci", replace(IDS, rows=50 * M), "--ci"),
-    Case("options: 40 slices", SLICED, "--by slice"),
-    Case("options: 10,000 slices", Data("ids", 12 * M, slices=10 * K), "--by slice"),
-    Case("options: 100,000 slices", Data("ids", 12 * M, slices=100 * K), "--by slice"),
     Case("options: weights", replace(SMALL, weighted=True), "--weight w"),
     Case("options: all cached", replace(IDS, rows=50 * M), through="cached"),
     *(
         Case(f"ids: {kind}{name}", Data("ids", 48 * M, ids=kind), arguments)
         for kind in ("rising", "shuffled", "uuid")
         for name, arguments in (("", ""), (", --id none", "--id none"))
+    ),
+    Case("slices: 40", SLICED, "--by slice"),
+    Case("slices: 10,000", Data("ids", 12 * M, slices=10 * K), "--by slice"),
+    Case("slices: 100,000", MANY_SLICES, "--by slice"),
+    Case(
+        "slices: 100,000, micro F1",
+        replace(MANY_SLICES, rows=48 * M),
+        "--by slice -m f1_micro",
+        ("polars-micro-by-slice",),
+    ),
+    Case("slices: 100,000, macro F1", MANY_SLICES, "--by slice -m f1_macro", ("polars-macro-by-slice",)),
+    Case("slices: 5,000, --ci", Data("ids", 4 * M, slices=5 * K), f"--by slice --ci {LIMIT}"),
+    Case(
+        "slices: 1,000, macro AP of 200 labels, --ci",
+        Data("dense", 500 * K, labels=200, file_rows=100 * K, slices=K),
+        f"--by slice --ci -m average_precision_macro {LIMIT}",
     ),
     Case("options: --where", SLICED, "--where slice<>'s7'"),
     Case("files: one huge row group", Data("ids", 16 * M, file_rows=16 * M, row_group=16 * M)),
@@ -96,6 +110,8 @@ CASES = [
     Case("scores: the same, sorted and tied", replace(DENSE, layout="tied"), f"{CURVES} {LIMIT}"),
     Case("scores: micro AP and AUC", DENSE, f"-m average_precision_micro,roc_auc_micro {LIMIT}"),
     Case("scores: LRAP, ranking loss, coverage", DENSE, "-m lrap,ranking_loss,coverage_error"),
+    Case("scores: Brier score and log loss", DENSE, "-m brier,log_loss", ("numpy-losses",)),
+    Case("scores: calibration error", DENSE, "-m ece", ("numpy-calibration",)),
     Case("scores: thresholded", DENSE, "-m chou"),
     Case("scores: top 40 of 500,000", TOP, f"--score-labels top {AT_FIVE}", ("napkinxc",)),
     Case("cluster: one worker", IDS, through="cluster 1"),

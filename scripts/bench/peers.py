@@ -57,6 +57,38 @@ def polars(paths: list[str], _: int) -> dict:
     return from_counts(sizes.to_numpy(), labels.select(columns).to_numpy())
 
 
+def polars_micro_by_slice(paths: list[str], _: int) -> dict:
+    """One streaming query."""
+    import polars as pl
+
+    def size(lists: pl.Expr) -> pl.Expr:
+        return lists.list.len().cast(pl.Int64)
+
+    true, predicted = pl.col("y_true"), pl.col("y_pred")
+    rows = pl.scan_parquet(files(paths[0])).select(
+        "slice", hits=size(true.list.set_intersection(predicted)), labels=size(true) + size(predicted)
+    )
+    totals = rows.group_by("slice").sum().collect(engine="streaming")
+    by_slice = totals.select("slice", f1_micro=2 * pl.col("hits") / pl.col("labels"))
+    return {"f1_micro": 2 * totals["hits"].sum() / totals["labels"].sum(), "slices": by_slice}
+
+
+def polars_macro_by_slice(paths: list[str], _: int) -> dict:
+    """Over the labels that occur in each slice."""
+    import polars as pl
+
+    rows = pl.scan_parquet(files(paths[0])).with_columns(hits=pl.col("y_true").list.set_intersection("y_pred"))
+    entries = pl.concat(
+        rows.select("slice", label=name, is_hit=pl.lit(name == "hits")).explode("label")
+        for name in ("y_true", "y_pred", "hits")
+    )
+    counts = entries.group_by("slice", "label").agg(hits=pl.col("is_hit").sum(), entries=pl.len())
+    counts = counts.collect(engine="streaming")
+    macro = (2 * pl.col("hits") / (pl.col("entries") - pl.col("hits"))).mean().alias("f1_macro")
+    whole = counts.group_by("label").agg(pl.col("hits", "entries").sum()).select(macro).item()
+    return {"f1_macro": whole, "slices": counts.group_by("slice").agg(macro)}
+
+
 def duckdb(paths: list[str], _: int) -> dict:
     import duckdb
 
@@ -123,6 +155,33 @@ def scikit_learn_curves(paths: list[str], labels: int) -> dict:
     }
 
 
+def dense_files(paths: list[str], labels: int):
+    """Each file's truth and scores, flat."""
+    import pyarrow.parquet as pq
+
+    for file in files(paths[0]):
+        truth, scores = (lists.combine_chunks() for lists in pq.ParquetFile(file).read(["y_true", "y_score"]))
+        is_true = np.zeros((len(truth), labels), bool)
+        is_true[np.from_dlpack(truth.value_parent_indices()), np.from_dlpack(truth.values)] = True
+        yield is_true.ravel(), np.from_dlpack(scores.values)
+
+
+def numpy_losses(paths: list[str], labels: int) -> dict:
+    sums = np.zeros(3)
+    for is_true, scores in dense_files(paths, labels):
+        right = np.where(is_true, scores, 1 - scores)
+        sums += len(right), np.square(1 - right).sum(), -np.log(right.clip(2**-52)).sum()
+    return {"brier": sums[1] / sums[0], "log_loss": sums[2] / sums[0]}
+
+
+def numpy_calibration(paths: list[str], labels: int) -> dict:
+    gaps, cells = np.zeros(10), 0
+    for is_true, scores in dense_files(paths, labels):
+        gaps += np.bincount((scores * 10).astype(np.int64).clip(max=9), scores - is_true, 10)
+        cells += len(scores)
+    return {"ece": np.abs(gaps).sum() / cells}
+
+
 def rapidstats(paths: list[str], labels: int) -> dict:
     from rapidstats.metrics import roc_auc
 
@@ -184,4 +243,6 @@ def spark(paths: list[str], _: int) -> dict:
 
 if __name__ == "__main__":
     found = globals()[sys.argv[1].replace("-", "_")](sys.argv[3:], int(sys.argv[2]))
-    print(json.dumps({"metrics": {name: float(value) for name, value in found.items()}}))
+    slices = found.pop("slices").write_json() if "slices" in found else "[]"
+    metrics = json.dumps({name: float(value) for name, value in found.items()})
+    print(f'{{"metrics": {metrics},\n  "intervals": {{}},\n  "slices": {slices}}}')
