@@ -12,8 +12,10 @@ import polars as pl
 from mlbatch.arrays import Array
 from mlbatch.batch import Lists
 from mlbatch.decode.side import Scale
+from mlbatch.kernels.probabilities import find_bins
 from mlbatch.prepare.decisions import as_stored
 from mlbatch.prepare.prepared import Prepared
+from mlbatch.stats.fixed_point import sum_by_row_and_key
 from mlbatch.stats.schema import ROW, WEIGHT, Schema
 from mlbatch.stats.statistic import Input, Statistic, TopStatistic
 
@@ -26,19 +28,24 @@ class Calibration(Statistic):
     inputs = _INPUTS
     schema = Schema(keys=("bin",), fractions=("gap",))
 
-    def count(self, rows: Prepared) -> Iterator[pl.DataFrame]:
-        yield self._facts(rows, rows.scores, rows.probabilities, is_true=rows.score_is_true)
-        unscored = rows.unscored_truth
-        yield self._facts(rows, unscored, np.zeros(unscored.offsets[-1]), is_true=np.ones(unscored.offsets[-1], bool))
-
-    def _facts(self, rows: Prepared, lists: Lists, probabilities: Array, *, is_true: Array) -> pl.DataFrame:
-        labels = dict.fromkeys(self.schema.labels, lists.entry_codes)
-        return pl.DataFrame(_gaps(rows, lists, probabilities, is_true) | labels)
+    def count(self, rows: Prepared) -> pl.DataFrame:
+        by_entry, bins = rows.probabilities - rows.score_is_true, _bins(rows, rows.probabilities)
+        gaps = sum_by_row_and_key(rows.scores, by_entry, keys=bins, key_count=_BINS)
+        gaps[:, 0] -= rows.unscored_truth.lengths
+        cells = np.flatnonzero(gaps)
+        return pl.DataFrame({ROW: cells // _BINS, "bin": (cells % _BINS).astype(np.int8), "gap": gaps.take(cells)})
 
 
 @dataclass(frozen=True)
-class LabelCalibration(Calibration):
+class LabelCalibration(Statistic):
+    inputs = _INPUTS
     schema = Schema(keys=("label", "bin"), fractions=("gap",), labels=("label",))
+
+    def count(self, rows: Prepared) -> Iterator[pl.DataFrame]:
+        scores, unscored = rows.scores, rows.unscored_truth
+        yield pl.DataFrame(_gaps(rows, scores, rows.probabilities, rows.score_is_true) | {"label": scores.entry_codes})
+        zeros = np.zeros(unscored.offsets[-1])
+        yield pl.DataFrame(_gaps(rows, unscored, zeros, is_true=zeros == 0) | {"label": unscored.entry_codes})
 
 
 @dataclass(frozen=True)
@@ -58,8 +65,8 @@ def _gaps(rows: Prepared, lists: Lists, probabilities: Array, is_true: Array) ->
 
 def _bins(rows: Prepared, probabilities: Array) -> Array:
     """A bin holds its lower edge, and the last one holds 1 too."""
-    edges = np.arange(_BINS) / _BINS
+    edges, bins = np.arange(_BINS) / _BINS, np.empty(len(probabilities), np.int8)
     if rows.preparation.scale is not Scale.LOGITS:  # As with a threshold, a float32 0.7 has reached 0.7.
         edges = as_stored(edges, rows.preparation.score_type).astype(np.float64)
-    nearest_edges = np.minimum(probabilities * _BINS + 0.5, _BINS - 1).astype(np.int8)
-    return nearest_edges - (probabilities < edges[nearest_edges]).view(np.int8)
+    find_bins(probabilities, edges, bins)
+    return bins

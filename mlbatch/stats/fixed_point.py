@@ -9,8 +9,11 @@ import numpy as np
 
 from mlbatch.arrays import Array
 from mlbatch.batch import Lists
+from mlbatch.kernels.probabilities import sum_rows
 
 _STEPS = (2.0**-16, 2.0**-38, 2.0**-60)
+# Near each of these, neighbouring doubles are one step apart. So adding it, and taking it off, rounds to that step.
+_SHIFTS = 1.5 * 2.0**52 * np.array(_STEPS)
 
 
 def digit_columns(name: str) -> list[str]:
@@ -19,21 +22,21 @@ def digit_columns(name: str) -> list[str]:
 
 def digits_of(name: str, numbers: Array) -> dict[str, Array]:
     """Columns that add up to the doubles `numbers`, to within 2^-61."""
-    digits, rest = {}, numbers
-    for column, step in zip(digit_columns(name), _STEPS):
-        # Near this shift, neighbouring doubles are one step apart. So adding it rounds to a whole step.
-        shift = 1.5 * 2.0**52 * step
+    digits, rest = {}, numbers.copy()
+    for column, shift in zip(digit_columns(name), _SHIFTS):
         digit = rest + shift
         digit -= shift
+        rest -= digit
         digits[column] = digit
-        if step != _STEPS[-1]:
-            rest = rest - digit
     return digits
 
 
 def sum_by_row(lists: Lists, by_entry: Array) -> Array:
     """Each row's sum, with the same bits in whatever order the row lists its labels."""
-    sums, is_filled = np.zeros(len(lists)), lists.lengths > 0
-    for digit in digits_of("", by_entry).values():
-        sums[is_filled] += np.add.reduceat(digit, lists.offsets[:-1][is_filled])
+    return sum_by_row_and_key(lists, by_entry, keys=np.empty(0, np.int8), key_count=1)[:, 0]
+
+
+def sum_by_row_and_key(lists: Lists, by_entry: Array, *, keys: Array, key_count: int) -> Array:
+    sums = np.empty((len(lists), key_count))
+    sum_rows(lists.offsets, by_entry, keys, _SHIFTS, sums)
     return sums

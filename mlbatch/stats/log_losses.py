@@ -29,13 +29,18 @@ class LogLosses(Statistic):
     schema = Schema(fractions=("excess",))
 
     def count(self, rows: Prepared) -> pl.DataFrame:
-        losses = -np.log(np.clip(_probabilities_of_truth(rows), _EPSILON, 1 - _EPSILON))
-        unscored = rows.unscored_truth.lengths * (_MOST_LOSS - LEAST_LOSS)
-        return pl.DataFrame({"excess": sum_by_row(rows.scores, losses - LEAST_LOSS) + unscored})
+        logs = _probabilities_of_truth(rows)
+        np.log(logs.clip(_EPSILON, 1 - _EPSILON, out=logs), out=logs)
+        scored = -sum_by_row(rows.scores, logs) - rows.scores.lengths * LEAST_LOSS
+        return pl.DataFrame({"excess": scored + rows.unscored_truth.lengths * (_MOST_LOSS - LEAST_LOSS)})
 
 
 def _probabilities_of_truth(rows: Prepared) -> Array:
+    """Few labels are true, so it is quickest to take them all for false and then to mend those."""
+    true = np.flatnonzero(rows.score_is_true)
     if rows.preparation.scale is Scale.LOGITS:  # 1 - sigmoid(x) would lose the digits that sigmoid(-x) keeps.
-        logits = rows.scores.entry_scores
-        return rows.as_probabilities(np.where(rows.score_is_true, logits, -logits))
-    return np.where(rows.score_is_true, rows.probabilities, 1 - rows.probabilities)
+        of_truth = rows.as_probabilities(-rows.scores.entry_scores)
+    else:
+        of_truth = 1 - rows.probabilities
+    of_truth[true] = rows.as_probabilities(rows.scores.entry_scores[true])
+    return of_truth

@@ -13,8 +13,8 @@ from mlbatch.stats.summing import joined_up, summed
 
 # Facts wait until there are several for each counter, since every sum makes counters that must be merged again.
 _FACTS_A_COUNTER = 20
-_FEWEST_COUNTED = 30_000  # Facts that are only counted. Those are fastest while the batch is still in the cache.
-_FEWEST_SUMMED = 500_000  # Facts with amounts, for which Polars needs about this many to reach its speed.
+_FEWEST_COUNTED = 30_000  # Facts with no keys or no amounts. Those are fastest while still in the cache.
+_FEWEST_SUMMED = 500_000  # Facts with both, for which Polars needs about this many to reach its speed.
 
 
 class Destiny(Enum):
@@ -55,7 +55,8 @@ class RunningSum:
             return
         packed = self._packed(facts)
         self._waiting.append(packed)
-        fewest = _FEWEST_COUNTED if facts.width == len(self._schema.keys_of(facts)) else _FEWEST_SUMMED
+        keys = self._schema.keys_of(facts)
+        fewest = _FEWEST_COUNTED if len(keys) in (0, facts.width) else _FEWEST_SUMMED
         enough = min(max(fewest, _FACTS_A_COUNTER * self._merged_counters), self._facts_at_once)
         if sum(map(len, self._waiting)) >= enough:
             self._sum_waiting()

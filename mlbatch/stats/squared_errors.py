@@ -17,5 +17,6 @@ class SquaredErrors(Statistic):
     schema = Schema(fractions=("error",))
 
     def count(self, rows: Prepared) -> pl.DataFrame:
-        errors = np.square(rows.probabilities - rows.score_is_true)
+        errors = rows.probabilities - rows.score_is_true
+        np.square(errors, out=errors)
         return pl.DataFrame({"error": sum_by_row(rows.scores, errors) + rows.unscored_truth.lengths})
