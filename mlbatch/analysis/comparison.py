@@ -19,7 +19,7 @@ from mlbatch.metrics.catalog import HEADLINE
 from mlbatch.metrics.curves import Area
 from mlbatch.metrics.metric import Better, Metric
 from mlbatch.runs.conventions import MUST_AGREE_TO_COMPARE, agreed
-from mlbatch.runs.matching import on_shared_labels
+from mlbatch.runs.matching import on_shared_labels, with_shared_slice_labels
 from mlbatch.runs.run import Run
 from mlbatch.runs.stored_metrics import is_stored
 
@@ -44,6 +44,7 @@ class Differences:
     def __init__(self, baseline: Run, candidate: Run) -> None:
         agreed([baseline.conventions, candidate.conventions], MUST_AGREE_TO_COMPARE)
         runs = on_shared_labels([replace(baseline, notes=[]), replace(candidate, notes=[])])
+        runs = with_shared_slice_labels(*runs)
         metrics = _in_common(*runs)
         if not metrics:
             raise DataError(

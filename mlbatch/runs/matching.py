@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
-from mlbatch.arrays import normalised
+from mlbatch.arrays import extent, normalised, places_in
 from mlbatch.decode.slices import JOINER
 from mlbatch.errors import DataError
 from mlbatch.runs.label_set import LabelSet
 from mlbatch.runs.run import Run, Slices
-from mlbatch.runs.stored_metrics import without_stored_metrics
+from mlbatch.runs.stored_metrics import is_stored, without_stored_metrics
 from mlbatch.sources.projection import spelt_as
+from mlbatch.stats.label_counts import LabelCounts
+from mlbatch.stats.parts import ALL_SHARDS, SliceFrames, load_within
+from mlbatch.stats.schema import SLICE
 
 
 def on_shared_labels(runs: Sequence[Run]) -> list[Run]:
@@ -73,3 +77,43 @@ def _respelt_slices(slices: Slices, columns: Sequence[str]) -> Slices:
     # It also kept as many zeros after the seconds as a timestamp's unit has.
     new = normalised(slices.held.slices).str.replace_all(rf"(\d\d:\d\d:\d\d)\.0+(Z?(?:{JOINER}|$))", "$1$2")
     return slices.changed(lambda part: replace(part, slices=new)) if _is_respelling(slices.held.slices, new) else slices
+
+
+def with_shared_slice_labels(*runs: Run) -> list[Run]:
+    """Each slice of two runs over the labels that it has in either; else a stray label could reverse its verdict."""
+    if runs[0].declared_labels:
+        return list(runs)
+    return [_with_slice_labels_of(other, run) for run, other in (runs, runs[::-1])]
+
+
+def _with_slice_labels_of(other: Run, run: Run) -> Run:
+    theirs = {slices.columns: slices for slices in other.slices}
+    sharing = [own for own in run.slices if own.columns in theirs and _can_share(own, theirs[own.columns])]
+    if any(map(is_stored, run.metrics)) and any(_gains_labels(own, theirs[own.columns]) for own in sharing):
+        run = without_stored_metrics(run)
+    crosses = [own.columns for own in sharing]
+    slices = (
+        own.changed(partial(_with_labels_of, theirs[own.columns])) if own.columns in crosses else own
+        for own in run.slices
+    )
+    return replace(run, slices=tuple(slices))
+
+
+def _can_share(own: Slices, theirs: Slices) -> bool:
+    return LabelCounts().name in own.statistics & theirs.statistics
+
+
+def _gains_labels(own: Slices, theirs: Slices) -> bool:
+    contents = (part.load() for part in own.parts)
+    return any(_with_labels_of(theirs, content).counters > content.counters for content in contents)
+
+
+def _with_labels_of(other: Slices, content: SliceFrames) -> SliceFrames:
+    """With counts of 0 for each label that only the other run has in one of these slices."""
+    name, shards = LabelCounts().name, content.shards
+    counts = [content.frames[name]]
+    for theirs in load_within(other.parts, range(int(shards.min(initial=ALL_SHARDS.stop)), extent(shards))):
+        places = places_in(theirs.slices, content.slices)[theirs.frames[name][SLICE].to_numpy()]
+        keys = pl.DataFrame({SLICE: places, "label": theirs.frames[name]["label"]}).filter(places >= 0).unique()
+        counts.append(keys.join(counts[0], keys.columns, how="anti"))
+    return replace(content, frames=content.frames | {name: pl.concat(counts, how="diagonal").fill_null(0)})

@@ -140,3 +140,19 @@ def test_equal_models_are_seldom_called_different_in_any_of_many_slices():
         gates = ["each_slice(upper(delta(f1_micro)))>=0", "each_slice(lower(delta(f1_micro)))<=0"]
         alarms += not mlbatch.compare(*pair, gate=gates).passed
     assert alarms <= 3  # About 17 if each interval stood alone.
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_a_slice_is_compared_over_the_labels_that_it_has_in_either_run(request, in_parts):
+    """Else the stray label would count against the better model alone, and reverse the verdict."""
+    if in_parts:
+        request.getfixturevalue("tiny_tasks")
+    right = [("a", "a"), ("b", "b")] * 100
+    poor, good = [("a", "b"), ("b", "a")] * 20 + right[40:], [("a", "az"), *right[1:]]
+    runs = [
+        mlbatch.evaluate(sets_of(*rows, *right) | {"k": [1] * 200 + [2] * 200}, metric="f1_macro", by="k", ci=True)
+        for rows in (poor, good)
+    ]
+    (entry,) = mlbatch.compare(*runs).slices
+    assert (entry["baseline"], entry["candidate"], entry["verdict"]) == (pytest.approx(1.6 / 3), 2 / 3, "better")
+    assert not mlbatch.compare(*runs[::-1], gate="each_slice(delta(f1_macro))>=0").passed
