@@ -29,7 +29,7 @@ from mlbatch.runs.loading import load_run
 from mlbatch.runs.merging import merge_runs
 from mlbatch.runs.run import Run
 from mlbatch.runs.saving import check_destination
-from mlbatch.runs.stored_metrics import with_zero_rules
+from mlbatch.runs.stored_metrics import NAME_ITS_CODE, with_zero_rules
 from mlbatch.settings import Settings, flag_name
 from mlbatch.sources.table import Table
 from mlbatch.storage.locations import Location, reporting_faults
@@ -195,7 +195,9 @@ def _run_of(run: Saved) -> Run:
 def _with_metrics(run: Run, choices: tuple[Any, ...]) -> Run:
     metrics = find_metrics(choices, run.allows, among=run.metrics)
     if lacking := [metric.name for metric in metrics if not run.allows(metric)]:
-        raise UsageError(f"The run lacks the statistics for {listed(lacking)}. Evaluate again with -m.")
+        is_own = any(metric.origin is not None and metric.name in lacking for metric in metrics)
+        cause = ", or other code counted them" if is_own else ""
+        raise UsageError(f"The run lacks the statistics for {listed(lacking)}{cause}. Evaluate again with -m.")
     return replace(run, metrics=metrics) if metrics else run
 
 
@@ -212,7 +214,12 @@ def _metrics_of(gates: list[Gate]) -> list[Metric]:
 
 
 def _gates_on(run: Run, texts: tuple[str, ...], baseline: Run | None) -> list[Gate]:
-    gates = parse_gates(texts, among=run.metrics)
+    try:
+        gates = parse_gates(texts, among=run.metrics)
+    except UsageError as error:  # It may be on a user's metric that new rules have just made void.
+        raise UsageError(
+            " ".join([str(error), *(note for note in run.notes if note.endswith(NAME_ITS_CODE))])
+        ) from None
     check_gates(gates, has_intervals=bool(run.ci_level), by=run.by, baseline=baseline)
     if lacking := [gate.text for gate in gates if not can_judge(gate, run)]:
         raise UsageError(f"The run lacks the statistics for the gate {listed(lacking)}. Evaluate again with it.")

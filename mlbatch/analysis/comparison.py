@@ -14,7 +14,7 @@ from mlbatch.analysis.figures import Figures, finish_slices
 from mlbatch.analysis.findings import FORMAT_VERSION, Findings, interval_of, number, why_no_interval
 from mlbatch.analysis.intervals import Estimate, difference
 from mlbatch.arrays import places_in
-from mlbatch.errors import DataError
+from mlbatch.errors import DataError, listed
 from mlbatch.metrics.catalog import HEADLINE
 from mlbatch.metrics.curves import Area
 from mlbatch.metrics.metric import Better, Metric
@@ -46,10 +46,13 @@ class Differences:
         runs = on_shared_labels([replace(baseline, notes=[]), replace(candidate, notes=[])])
         runs = with_shared_slice_labels(*runs)
         metrics = _in_common(*runs)
+        self._left_out = [
+            *dict.fromkeys(note for run in runs for note in run.notes),
+            *_changed_code(runs[0], runs[1], metrics),
+        ]
         if not metrics:
-            raise DataError(
-                " ".join(["The two runs have no metric in common. Evaluate them with the same -m.", *runs[0].notes])
-            )
+            advice = self._left_out or ["Evaluate them with the same -m."]
+            raise DataError(" ".join(["The two runs have no metric in common.", *advice]))
         self.level = candidate.ci_level if baseline.ci_level else None
         self.baseline, self.candidate = (
             Findings(replace(run, metrics=list(own), ci_level=self.level)) for run, own in zip(runs, zip(*metrics))
@@ -73,12 +76,12 @@ class Differences:
     def paired(self) -> bool:
         return self.same_rows and (self.level is None or pairing.have_same_buckets(*self._runs))
 
-    def _versions(self, name: str) -> list[Metric]:
+    def _forms(self, name: str) -> list[Metric]:
         """The baseline's and the candidate's. They differ only where one is a user's metric as it was saved."""
         return [metric for run in self._runs for metric in run.metrics if metric.name == name]
 
     def has(self, name: str) -> bool:
-        return bool(self._versions(name))
+        return bool(self._forms(name))
 
     @cached_property
     def changes(self) -> dict[str, Estimate]:
@@ -87,7 +90,7 @@ class Differences:
             paired = None
             if self.paired and self.level:
                 groups = [side.view.groups for side in (self.baseline, self.candidate)]
-                paired = pairing.paired_variance(self._versions(name), groups)
+                paired = pairing.paired_variance(self._forms(name), groups)
             changes[name] = difference(self.baseline.figures().estimates[name], after, paired)
         return changes
 
@@ -97,7 +100,7 @@ class Differences:
 
     def slice_changes(self, name: str, by: int) -> SliceChanges:
         if (name, by) not in self._slice_changes:
-            metrics, numbers = self._versions(name), (self.baseline_by(by), by)
+            metrics, numbers = self._forms(name), (self.baseline_by(by), by)
             before, after = (
                 finish_slices(run, own, [metric]) for run, own, metric in zip(self._runs, numbers, metrics)
             )
@@ -197,7 +200,7 @@ class Differences:
 
     @property
     def notes(self) -> list[str]:
-        notes = list(dict.fromkeys(note for run in self._runs for note in run.notes))
+        notes = list(self._left_out)
         if self.level is None:
             return [*notes, "Evaluate both runs with --ci to learn whether a change is more than chance."]
         if not self.same_rows:
@@ -227,15 +230,21 @@ class Differences:
 
 
 def _in_common(baseline: Run, candidate: Run) -> list[tuple[Metric, Metric]]:
-    """For each metric of either run that both allow, each run's version. A user's code beats its saved figures."""
-    asked = [*candidate.metrics, *baseline.metrics]
-    common = []
-    for name in dict.fromkeys(metric.name for metric in asked):
-        versions = sorted((metric for metric in asked if metric.name == name), key=is_stored)
-        before, after = (next(filter(run.allows, versions), None) for run in (baseline, candidate))
-        if before is not None and after is not None:
-            common.append((before, after))
-    return common
+    """For each metric of either run that both allow, each run's form of it. A user's code beats its saved figures."""
+    asked, common = [*candidate.metrics, *baseline.metrics], {}
+    for metric in asked:
+        forms = sorted(filter(metric.is_same_as, asked), key=is_stored)
+        before, after = (next(filter(run.allows, forms), None) for run in (baseline, candidate))
+        if before is not None and after is not None and metric.name not in common:
+            common[metric.name] = before, after
+    return list(common.values())
+
+
+def _changed_code(baseline: Run, candidate: Run, common: Sequence[tuple[Metric, Metric]]) -> list[str]:
+    """A note, if a user's metrics have the same name in both runs, but nothing else."""
+    in_both = {metric.name for metric in baseline.metrics} & {metric.name for metric in candidate.metrics}
+    names = sorted(in_both - {metric.name for metric, _ in common})
+    return [f"Left out {listed(names)}, which the two runs computed with different code."] if names else []
 
 
 def headline(metrics: Sequence[Metric]) -> Metric:

@@ -187,7 +187,8 @@ class Findings:
         run, label_count = self.run, len(self.run.labels)
         for metric in run.metrics:
             # A ratio's 0/0 has a rule, but an area's leaves its label out.
-            if LabelCurves() in metric.statistics and (count := self.audit["undefined_labels"].get(metric.name)):
+            is_area = any(isinstance(statistic, LabelCurves) for statistic in metric.statistics)
+            if is_area and (count := self.audit["undefined_labels"].get(metric.name)):
                 labels = counted(label_count, "label")
                 yield f"{metric.name} is over {label_count - count:,} of {labels}; it is undefined on the rest."
         if lacking := [each.name for each in run.metrics if not all(slices.allows(each) for slices in run.slices)]:

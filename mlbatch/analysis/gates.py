@@ -135,6 +135,6 @@ def can_judge(gate: Gate, run: Run) -> bool:
     """Whether the run holds the statistics, or the saved figures of a user's metric."""
     if gate.metric is None:
         return True
-    versions = [gate.metric, *(metric for metric in run.metrics if metric.name == gate.metric.name)]
+    versions = [gate.metric, *(metric for metric in run.metrics if metric.is_same_as(gate.metric))]
     slicings = run.slices if gate.scope is Scope.EACH_SLICE else ()
     return any(run.allows(metric) and all(slices.allows(metric) for slices in slicings) for metric in versions)

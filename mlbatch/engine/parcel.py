@@ -2,15 +2,13 @@
 
 import pickle
 import sys
-import sysconfig
 import threading
 from collections.abc import Collection
 from functools import cached_property
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from mlbatch.errors import UsageError
+from mlbatch.fingerprint import is_installed, package_of
 
 _packing = threading.Lock()  # Cloudpickle has one list of modules for the whole process.
 
@@ -27,10 +25,10 @@ class Parcel:
         """With the packages of these modules by value. An installed library goes by name, as usual."""
         import cloudpickle
 
-        packages = {sys.modules.get(name.partition(".")[0]) for name in modules}
+        packages = set(map(package_of, modules))
         with _packing:
             registered = cloudpickle.list_registry_pickle_by_value()
-            own = [each for each in packages if each and each.__name__ not in registered and not _is_installed(each)]
+            own = [sys.modules[name] for name in (packages - registered) & sys.modules.keys() if not is_installed(name)]
             try:
                 for package in own:
                     cloudpickle.register_pickle_by_value(package)
@@ -47,11 +45,3 @@ class Parcel:
             return pickle.loads(self._data)
         except ImportError as error:
             raise UsageError(f"A worker cannot load your metric: {error}. Install that on the workers.") from error
-
-
-def _is_installed(package: ModuleType) -> bool:
-    file = getattr(package, "__file__", None)
-    folders = (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-    return package.__name__ in sys.builtin_module_names or (
-        file is not None and any(map(Path(file).is_relative_to, folders))
-    )

@@ -1,6 +1,5 @@
 """Metrics of the user's own: a function of tp, fp, fn and tn, or a `Metric` over statistics of their own."""
 
-import dataclasses
 import math
 import re
 import sys
@@ -15,6 +14,7 @@ import polars as pl
 
 from mlbatch.arrays import Array
 from mlbatch.errors import UsageError, listed
+from mlbatch.fingerprint import fingerprint, package_of
 from mlbatch.metrics.catalog import ratio_metric
 from mlbatch.metrics.metric import UNBOUNDED, Average, Better, Metric
 from mlbatch.metrics.outcomes import Outcomes
@@ -77,6 +77,8 @@ def imported(spelling: str) -> Any:
 def users_metrics(given: Any) -> list[Metric]:
     """A bare function names no average, so it gives the micro and the macro one."""
     if isinstance(given, Metric):
+        if given.version:  # It has been through here, or comes from a saved run.
+            return [given]
         return [_guarded(given)]
     if not callable(given) or isinstance(given, type):
         raise UsageError(f"A metric is a name, a function of tp, fp, fn and tn, or a Metric, and not {given!r}.")
@@ -103,7 +105,8 @@ def _guarded(metric: Metric) -> Metric:
         bounds=(low, high),
         origin=metric.origin or metric,
     )
-    return replace(metric, formula=partial(_checked_values, metric))
+    version = fingerprint((metric.formula, statistics), modules=modules_of([metric]))
+    return replace(metric, formula=partial(_checked_values, metric), version=version)
 
 
 def _problem_with(statistic: Any) -> str | None:
@@ -111,9 +114,6 @@ def _problem_with(statistic: Any) -> str | None:
         return "must be an instance of a subclass of Statistic, with a Schema as its `schema`"
     if statistic.is_built_in:
         return None
-    shown = {field.name for field in dataclasses.fields(statistic) if field.repr}
-    if vars(statistic).keys() - shown or " at 0x" in repr(statistic) or "..." in repr(statistic):
-        return "must be a frozen dataclass whose repr spells out every parameter, since that is its cache key"
     schema = statistic.schema
     if type(statistic).merge is not Statistic.merge or not (schema.is_additive and schema.is_grouped):
         return "must merge by adding up, since weights, slices and intervals rest on that"
@@ -152,4 +152,4 @@ def modules_of(metrics: Iterable[Metric]) -> set[str]:
             pieces.append(metric.origin)
     functions = (piece.func if isinstance(piece, partial) else piece for piece in pieces)
     modules = {getattr(function, "__module__", None) or "mlbatch" for function in functions}
-    return {module for module in modules if module.partition(".")[0] != "mlbatch"}
+    return {module for module in modules if package_of(module) != "mlbatch"}

@@ -61,7 +61,7 @@ def find_metrics(
     for choice in choices:
         try:
             for metric in _expanded(choice, is_possible, among):
-                if found.get(metric.name, metric).origin is not metric.origin:
+                if found.get(metric.name, metric).version != metric.version:
                     raise UsageError(f"Two different metrics are named {metric.name!r}. Rename one.")
                 found.setdefault(metric.name, metric)
         except UsageError as error:

@@ -64,6 +64,7 @@ class Metric:
     aliases: tuple[str, ...] = ()
     k: int | None = None
     origin: object = None  # The object that a user's metric was made from. None for one of the catalog.
+    version: str = ""  # Of a user's metric: a digest of its formula and its statistics.
 
     @property
     def all_statistics(self) -> tuple[Statistic, ...]:
@@ -72,6 +73,10 @@ class Metric:
     @property
     def all_inputs(self) -> frozenset[Input]:
         return self.inputs.union(*(statistic.inputs for statistic in self.statistics))
+
+    def is_same_as(self, other: "Metric") -> bool:
+        """A user's metric is the same as its saved figures, but not as other code under its name."""
+        return (self.name, self.version) == (other.name, other.version)
 
     def at(self, k: int) -> "Metric":
         return replace(

@@ -25,6 +25,7 @@ def check_baseline_against_plan(baseline: Run | None, job: Job) -> None:
     # Labels that look like ids in the sample may yet turn out to be names, but never the other way round.
     if len(baseline.labels) and (job.plan.codebook.vocabulary is not None or not label_type.is_integer()):
         check_label_types([baseline.labels.dtype, label_type])
-    names = {metric.name for metric in baseline.metrics}
-    if not any(baseline.allows(metric) or metric.name in names for metric in job.choice.metrics):
+    if not any(
+        baseline.allows(metric) or any(map(metric.is_same_as, baseline.metrics)) for metric in job.choice.metrics
+    ):
         raise DataError("The baseline has none of this run's metrics. Evaluate them with the same -m.")

@@ -32,7 +32,7 @@ class Cache:
 
     folder: Location
     fingerprint: str  # Of all that the statistics depend on, but for which of them are counted.
-    needed: Mapping[str, str]  # By a statistic's path in an entry: its repr, and a digest of any user's code.
+    needed: Mapping[str, str]  # By a statistic's path in an entry: its declaration.
 
     def key(self, files: list[File], *more: object) -> str:
         versions = [(file.name, file.version, file.keys) for file in files]

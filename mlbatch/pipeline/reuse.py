@@ -14,7 +14,6 @@ from mlbatch.stats.counting import Recipe
 from mlbatch.stats.curves.statistic import CurvePoints
 from mlbatch.stats.curves.sweeping import StepChooser
 from mlbatch.stats.schema import WHOLE_RUN, Frames
-from mlbatch.stats.users_code import source_digest
 from mlbatch.storage.locations import Location
 
 
@@ -58,7 +57,7 @@ def with_cache(job: Job, engine: Engine, choose: StepChooser) -> tuple[Job, Whol
 def _needed(recipe: Recipe) -> dict[str, str]:
     needed: dict[str, str] = {}
     for statistic in recipe.whole:
-        version = repr(statistic) if statistic.is_built_in else f"{statistic!r} {source_digest(statistic)}"
+        version = repr(statistic.declaration)
         needed |= {path_in_entry(by, statistic.name): version for by in recipe.groupings(statistic)}
     if recipe.curves:
         needed[path_in_entry(WHOLE_RUN, CurvePoints().name)] = repr(recipe.curves)

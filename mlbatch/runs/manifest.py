@@ -45,4 +45,4 @@ def _declaration(stored: dict[str, Any]) -> Declaration:
     schema: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in stored["schema"].items()
     }
-    return Declaration(Schema(**schema), stored["depth"])
+    return Declaration(Schema(**schema), depth=stored["depth"], version=stored["version"])

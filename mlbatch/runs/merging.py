@@ -67,8 +67,9 @@ def _shared_declarations(runs: Sequence[Run]) -> dict[str, Declaration]:
     shared = {}
     for name, first in runs[0].declarations.items():
         every = [run.declarations[name] for run in runs if name in run.declarations]
-        if first.schema.is_additive and len(every) == len(runs) and all(each.schema == first.schema for each in every):
-            shared[name] = Declaration(first.schema, min(each.depth for each in every))
+        shallowest = replace(first, depth=min(each.depth for each in every))
+        if first.schema.is_additive and len(every) == len(runs) and all(each.serves(shallowest) for each in every):
+            shared[name] = shallowest
     return shared
 
 

@@ -91,8 +91,8 @@ class Run:
         return self.ci_unit is None and self.conventions.weight is None
 
     def holds(self, statistic: Statistic) -> bool:
-        held, needed = self.declarations.get(statistic.name), statistic.declaration
-        return held is not None and held.schema == needed.schema and held.depth >= needed.depth
+        held = self.declarations.get(statistic.name)
+        return held is not None and held.serves(statistic.declaration)
 
     def allows(self, metric: Metric) -> bool:
         """For the whole run. Its slices may hold less."""

@@ -50,7 +50,7 @@ class _Writer:
     """Makes the files one at a time, so that only one part is ever in memory."""
 
     def __init__(self, run: Run) -> None:
-        figures = [StoredFigures(metric.name) for metric in run.metrics if needs_storing(metric)]
+        figures = [StoredFigures(metric.name, metric.version) for metric in run.metrics if needs_storing(metric)]
         self._run = replace(run, declarations=run.declarations | {each.name: each.declaration for each in figures})
         self.written: set[str] = set()
 

@@ -16,7 +16,9 @@ from mlbatch.runs.run import Run
 from mlbatch.settings import ZeroRule
 from mlbatch.stats.label_counts import LabelCounts
 from mlbatch.stats.schema import LEFT_OUT, NO_BUCKET, SLICE, Frames, Schema
-from mlbatch.stats.statistic import Statistic
+from mlbatch.stats.statistic import Declaration, Statistic
+
+NAME_ITS_CODE = "To compute your own metric again, name its code: -m package.module:name."
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,16 @@ class StoredFigures(Statistic):
     """One metric's value in each group and replicate."""
 
     metric: str
+    version: str = ""
     schema = Schema(keys=(LEFT_OUT,), counts=("value",), is_additive=False)
 
     @property
     def name(self) -> str:
         return f"figures_of_{self.metric}"
+
+    @property
+    def declaration(self) -> Declaration:
+        return Declaration(self.schema, version=self.version)
 
 
 def is_stored(metric: Metric) -> bool:
@@ -67,11 +74,15 @@ def description_of(metric: Metric) -> dict[str, Any]:
         "bounds": [repr(bound) for bound in metric.bounds],  # JSON has no infinity.
         "interval": metric.interval.name,
         "trials": metric.trials.name,
+        "version": metric.version,
     }
 
 
 def stored_metric(description: dict[str, Any]) -> Metric:
-    figures, interval = StoredFigures(description["name"]), IntervalPolicy[description["interval"]]
+    figures, interval = (
+        StoredFigures(description["name"], description["version"]),
+        IntervalPolicy[description["interval"]],
+    )
     low, high = map(float, description["bounds"])
     return Metric(
         name=figures.metric,
@@ -84,6 +95,7 @@ def stored_metric(description: dict[str, Any]) -> Metric:
         interval=interval,
         trials=Trials[description["trials"]],
         origin=figures,
+        version=description["version"],
     )
 
 
@@ -92,7 +104,7 @@ def without_stored_metrics(run: Run) -> Run:
     stale = [metric.name for metric in run.metrics if is_stored(metric)]
     if not stale:
         return run
-    note = f"Left out {listed(stale)}. To compute your own metric again, name its code: -m package.module:name."
+    note = f"Left out {listed(stale)}. {NAME_ITS_CODE}"
     return replace(run.without_statistics([StoredFigures(name).name for name in stale]), notes=[*run.notes, note])
 
 

@@ -42,7 +42,8 @@ class Recipe:
         return [Family(each, by) for each in self.whole if isinstance(each, Curves) for by in self.groupings(each)]
 
     def groupings(self, statistic: Statistic) -> list[int]:
-        return [WHOLE_RUN, *(range(len(self.slicings)) if statistic in self.sliced else ())]
+        sliced = {each.name for each in self.sliced}
+        return [WHOLE_RUN, *(range(len(self.slicings)) if statistic.name in sliced else ())]
 
     def coding(self, codebook: Codebook, by: int) -> Coding:
         return Coding(codebook, None if by == WHOLE_RUN else self.slicings[by].names)

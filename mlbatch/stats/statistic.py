@@ -4,15 +4,17 @@ A statistic only lists the facts of a batch. The tally weighs them, adds the sli
 has Polars sum them. So slices, weights, intervals, caching, saving and merging need no code of the statistic's own.
 """
 
-import hashlib
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import Enum, auto
+from functools import cached_property
 from typing import ClassVar, Self, final
 
 import polars as pl
 
+from mlbatch.errors import UsageError
+from mlbatch.fingerprint import fingerprint, package_of
 from mlbatch.prepare.prepared import Prepared
 from mlbatch.stats.schema import Schema
 from mlbatch.stats.summing import merged
@@ -37,32 +39,37 @@ class Declaration:
 
     schema: Schema
     depth: int = 0
+    version: str = ""  # Of a user's statistic: a digest of its fields and its code.
+
+    def serves(self, needed: "Declaration") -> bool:
+        return (self.schema, self.version) == (needed.schema, needed.version) and self.depth >= needed.depth
 
 
 @dataclass(frozen=True)
 class Statistic:
-    """Its repr is its cache key, so every parameter must be a field."""
+    """Every parameter is a field. Those, and its code, are its key in the cache and in a saved run."""
 
     inputs: ClassVar[frozenset[Input]] = frozenset({Input.TRUTH})
     schema: ClassVar[Schema]
     is_saved: ClassVar[bool] = True  # Else it serves only the checks, and the list of labels.
     tally: ClassVar[type[Tally]] = Tally
 
-    @property
+    @cached_property
     def name(self) -> str:
         """Its name in a saved run. A user's statistic has one for each value of its parameters."""
         words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(self).__name__).lower()
         if self.is_built_in:
             return words
-        return f"{words}_{hashlib.sha256(repr(self).encode()).hexdigest()[:8]}"
+        return f"{words}_{fingerprint([getattr(self, field.name) for field in fields(self)])}"
 
     @property
     def is_built_in(self) -> bool:
-        return type(self).__module__.partition(".")[0] == "mlbatch"
+        return package_of(type(self).__module__) == "mlbatch"
 
     @property
     def declaration(self) -> Declaration:
-        return Declaration(self.schema)
+        version = "" if self.is_built_in else fingerprint(self, modules=[type(self).__module__])
+        return Declaration(self.schema, version=version)
 
     def count(self, rows: Prepared) -> pl.DataFrame | Iterable[pl.DataFrame]:
         """The batch's facts: the schema's keys, counts and fractions, unweighted, with labels as codes.
@@ -90,7 +97,7 @@ class TopStatistic(Statistic):
 
     @property
     def declaration(self) -> Declaration:
-        return Declaration(self.schema, self.depth)
+        return replace(super().declaration, depth=self.depth)
 
     def to_depth(self, depth: int) -> Self:
         return replace(self, depth=depth)
@@ -100,7 +107,12 @@ def each_once(statistics: Iterable[Statistic]) -> tuple[Statistic, ...]:
     """Of those with one name, the deepest."""
     chosen: dict[str, Statistic] = {}
     for statistic in statistics:
-        rival = chosen.get(statistic.name)
-        if rival is None or rival.declaration.depth < statistic.declaration.depth:
-            chosen[statistic.name] = statistic
+        rival = chosen.setdefault(statistic.name, statistic)
+        if rival is statistic or rival.declaration.serves(statistic.declaration):
+            continue
+        if not statistic.declaration.serves(rival.declaration):
+            raise UsageError(
+                f"Two statistics are both {statistic!r}, but count differently. Make what differs between them a field."
+            )
+        chosen[statistic.name] = statistic
     return tuple(chosen.values())

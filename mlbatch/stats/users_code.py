@@ -1,11 +1,7 @@
 """Runs a user's statistic or formula, and checks what it gives, since the rest trusts its facts."""
 
-import hashlib
-import sys
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -68,15 +64,7 @@ def _problem_with(facts: object, schema: Schema, rows: Prepared) -> str | None:
 def _in_stored_types(facts: pl.DataFrame, schema: Schema) -> pl.DataFrame:
     """The same in every batch, whatever an empty list or a sum made of them."""
     types: dict[str, type[pl.DataType]] = dict.fromkeys(facts.columns, pl.Int64)
-    types |= dict.fromkeys(schema.labels, pl.Int32) | dict.fromkeys(schema.fractions, pl.Float64)
+    types |= dict.fromkeys(schema.labels, pl.Int32)
+    # Doubles hold whole numbers exactly up to 2^53, and past that round where integers would wrap.
+    types |= {name: pl.Float64 for name in (*schema.counts, *schema.fractions) if name in types}
     return facts.select(pl.col(name).cast(kind) for name, kind in types.items())
-
-
-def source_digest(statistic: "Statistic") -> str:
-    """For the cache, which must miss once the user edits the package that a statistic comes from."""
-    package = type(statistic).__module__.partition(".")[0]
-    file = getattr(sys.modules.get(package), "__file__", None)
-    if file is None or not Path(file).is_file():
-        return uuid.uuid4().hex  # As in a notebook, where nothing can tell whether the code is the same.
-    files = sorted(Path(file).parent.rglob("*.py")) if Path(file).stem == "__init__" else [Path(file)]
-    return hashlib.sha256(b"".join(each.read_bytes() for each in files)).hexdigest()

@@ -1,17 +1,23 @@
 """Users' own metrics."""
 
+import importlib
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 from sklearn.metrics import balanced_accuracy_score
 
 import mlbatch
+from mlbatch.fingerprint import fingerprint
 from tests.metrics import own_metrics
 from tests.metrics.own_metrics import SQUARES, confidence, informedness
 from tests.support import cli, cli_json, process, refused, sets_of, stable, synthetic, write
@@ -119,11 +125,6 @@ class Largest(own_metrics.TrueScores):
         return pl.concat(parts).max()
 
 
-class Hidden(own_metrics.TrueScores):
-    def __init__(self):
-        object.__setattr__(self, "cut", 0.5)
-
-
 @pytest.mark.parametrize(
     ("metric", "message"),
     [
@@ -131,13 +132,12 @@ class Hidden(own_metrics.TrueScores):
         ("math:pi", "A metric is a name, a function"),
         (lambda tp, fp, fn, tn: tp, "cannot be named.*counts_metric"),
         (replace(confidence, name="f2_macro"), "has a metric named 'f2_macro' already"),
-        ([confidence, replace(confidence, bounds=(0, 2))], "Two different metrics"),
+        ([confidence, replace(confidence, formula=lambda view: view.weight)], "Two different metrics"),
         (mlbatch.counts_metric(lambda tp, fp: tp, "micro", name="two"), "'two' raised TypeError"),
         (replace(confidence, formula=lambda view: view.counts(SQUARES, "score").sum()), "one value for each group"),
         (replace(confidence, statistics=()), "not among the metric's statistics"),
         (replace(confidence, bounds=(0, 0.1)), "outside its bounds"),
         (replace(confidence, statistics=(Largest(),)), "must merge by adding up"),
-        (replace(confidence, statistics=(Hidden(),)), "cache key"),
         (with_facts({"n": [1]}), "must give a Polars frame"),
         (with_facts(pl.DataFrame({"n": [1]})), "1 facts for 600 rows"),
         (with_facts(pl.DataFrame({"row": [0], "m": [1]})), "its schema has 'n'"),
@@ -165,3 +165,68 @@ def test_a_statistic_with_no_facts_or_only_their_number():
     result = mlbatch.evaluate(columns, metric=misses, by="k")
     assert (result.metrics, result.slices["misses"].to_list()) == ({"misses": 2}, [0, 2])
     assert mlbatch.evaluate(columns, metric=misses, where="k = 1", ci=True).metrics == {"misses": 0}
+
+
+def scores_above(cut, name="above", parameter=None):
+    """The cut is hidden in a closure, or else taken from the parameter."""
+
+    @dataclass(frozen=True)
+    class Above(mlbatch.Statistic):
+        parameter: object
+        inputs = frozenset({mlbatch.Input.SCORES})
+        schema = mlbatch.Schema(counts=("rows",))
+
+        def count(self, rows):
+            least = cut if self.parameter is None else float(np.max(self.parameter.to_numpy()))
+            return pl.DataFrame({"row": rows.scores.entry_rows}).filter(rows.scores.entry_scores > least)
+
+    above = Above(parameter)
+    return mlbatch.Metric(name=name, statistics=(above,), formula=lambda view: view.total(above, "rows"))
+
+
+def count_above(cut):
+    return (np.array(COLUMNS["y_score"]) > cut).sum()
+
+
+@pytest.mark.parametrize("kind", [pl.Series, pl.DataFrame, pd.Series, pa.array])
+def test_fields_that_print_alike_are_told_apart(kind):
+    metrics = [scores_above(0, f"above_{n}", kind([0.0] * 99 + [n / 10] + [0.0] * 99)) for n in (5, 9)]
+    assert list(mlbatch.evaluate(TABLE, metric=metrics).metrics.values()) == [count_above(0.5), count_above(0.9)]
+
+
+def test_other_code_under_one_name_is_never_taken_for_the_same(tmp_path):
+    folder, (low, high) = write(tmp_path / "data", TABLE), map(scores_above, (0.5, 0.9))
+    refused(2, "count differently", TABLE, metric=[low, scores_above(0.9, "other")])
+    for name, metric, cut, reused in (("a", low, 0.5, 0), ("b", high, 0.9, 0), ("c", scores_above(0.5), 0.5, 1)):
+        result = mlbatch.evaluate(folder, metric=[metric, "map"], cache=tmp_path / "cache", output=tmp_path / name)
+        assert (result.metrics["above"], result.run.provenance["files_reused"]) == (count_above(cut), reused)
+    assert "above" in mlbatch.compare(tmp_path / "a", tmp_path / "c").metrics
+    comparison = mlbatch.compare(tmp_path / "a", tmp_path / "b")
+    assert list(comparison.metrics) == ["map"] and "different code" in comparison.notes[0]
+    refused(2, "needs a baseline evaluated with", TABLE, metric=high, baseline=tmp_path / "a", gate="delta(above)>0")
+    for attempt in (
+        partial(mlbatch.load, tmp_path / "a"),
+        partial(mlbatch.merge, tmp_path / "a", mlbatch.evaluate(TABLE, metric=high)),
+    ):
+        with pytest.raises(mlbatch.UsageError, match="other code counted them"):
+            attempt(metric=high)
+
+
+def test_a_version_follows_the_code_in_memory_through_helpers_and_constants(tmp_path, monkeypatch):
+    (tmp_path / "helping.py").write_text("CUT = 0.5\ndef passes(x):\n    return x > CUT\n")
+    (tmp_path / "asking.py").write_text("import helping\nasks = lambda x: helping.passes(x) in {'a', 'b', True}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    asking, helping = map(importlib.import_module, ("asking", "helping"))
+    before = fingerprint(asking.asks)
+    program = "import asking, mlbatch.fingerprint as f; print(f.fingerprint(asking.asks), end='')"
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == before
+    (tmp_path / "helping.py").write_text("CUT = 0.9")
+    assert fingerprint(asking.asks) == before
+    helping.CUT = 0.9
+    assert fingerprint(asking.asks) != before
+
+
+def test_huge_counts_do_not_wrap_round():
+    huge = with_facts(pl.DataFrame({"n": [2**62] * 600}))
+    mean = replace(huge, formula=lambda view: view.total(huge.statistics[0], "n") / view.weight)
+    assert mlbatch.evaluate(TABLE, metric=mean).metrics == {"mine": 2**62}
