@@ -4,8 +4,8 @@ import gc
 
 
 def main() -> None:
-    # Start-up makes a million objects that all stay alive; collecting among them takes a fifth of its time.
-    gc.set_threshold(200_000, 50, 100)
+    # Start-up makes many objects that all stay alive; collecting among them takes a fifth of its time.
+    gc.set_threshold(1_000_000, 50, 100)
     from mlbatch.cli.commands import app
 
     try:

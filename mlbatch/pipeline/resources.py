@@ -15,7 +15,7 @@ from mlbatch.storage.scratch import ScratchFolder
 
 _LIBRARIES = 330 * 10**6  # Resident before any row is read.
 _FOR_SLICES = 70 * 10**6  # Polars keeps about this much of what its large sums have freed.
-_DEFAULT_BUDGET = 120 * 10**6
+_DEFAULT_BUDGET = 100 * 10**6
 _LEAST_BUDGET = 32 * 10**6
 _BUDGETS_A_THREAD = 3  # Its buffers, its batch, and the copies made of either.
 _BYTES_A_COUNTER = 200  # At the peak of a merge, or of finishing.

@@ -17,7 +17,7 @@ from mlbatch.stats.tally import GroupKeys, Tally
 
 _OUTCOMES = ("support", "tp", "fp")
 _SMALL_GRID = 1 << 16  # Cells, for which no number of entries is too few.
-_BYTES_A_CELL = 40  # Its three counts, and room to turn them into a frame.
+_BYTES_A_CELL = 32  # Its three counts, and room to find those in use.
 
 
 class _Grid:
@@ -94,7 +94,7 @@ class _LabelTally(Tally):
             self._grids[by] = _Grid(
                 [*group_keys, "label"],
                 is_weighted=rows.weights is not None,
-                most_cells=self.budget // (_BYTES_A_CELL * len(self.sums)),
+                most_cells=self.budget // (_BYTES_A_CELL * max(len(self.sums.keys() - {WHOLE_RUN}), 1)),
             )
         return self._grids[by]
 

@@ -16,7 +16,7 @@ from mlbatch.sources.partitions import pack
 from mlbatch.stats.coding import Coding
 from mlbatch.stats.parts import ALL_SHARDS, SliceFrames, ranges_of_shards, shards_of
 from mlbatch.stats.room import Room
-from mlbatch.stats.schema import SLICE, Schema
+from mlbatch.stats.schema import BUCKET, SLICE, Schema
 from mlbatch.stats.statistic import Statistic
 from mlbatch.stats.summing import merged
 from mlbatch.stats.totals import Totals
@@ -67,8 +67,8 @@ def spill_counters(
 
 
 def _narrowed(column: pl.Series) -> Array:
-    """Sums are wide but mostly small, and a few of them would widen all the facts that are spilt with them."""
-    return (column.shrink_dtype() if column.dtype == pl.Int64 else column).to_numpy()
+    """Scratch is written and read once, so its cost is its bytes."""
+    return (column.shrink_dtype() if column.dtype in (pl.Int32, pl.Int64) else column).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,8 @@ class Reader:
 
     def _read(self, spills: Sequence[CounterSpill], schema: Schema) -> pl.DataFrame:
         arrays = read_spills([(spill.spill, dict.fromkeys(spill.columns, tuple(spill.cuts))) for spill in spills])
+        for column in {SLICE, BUCKET, *schema.labels} & arrays.keys():
+            arrays[column] = arrays[column].astype(np.int32, copy=False)
         bounds = offsets_of(np.array([spill.counters for spill in spills]))
         for spill, start, stop in zip(spills, bounds, bounds[1:]):
             for column, exported in spill.exported.items():

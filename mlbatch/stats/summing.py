@@ -17,7 +17,10 @@ _MANY_ROWS = 10_000  # From here packing the keys pays, and Polars' streaming en
 
 def summed(frame: pl.DataFrame, keys: Sequence[str], number_as: str | None = None) -> pl.DataFrame:
     """One row for each key, with the sum of every other column. `number_as` names a count of the rows."""
-    packing = Packing.of(frame, keys) if len(frame) >= _MANY_ROWS else Packing(tuple(keys))
+    packing = Packing(tuple(keys))
+    if len(keys) > 1 and len(frame) >= _MANY_ROWS:
+        frame = frame.rechunk()
+        packing = Packing.of(frame, keys)
     total = packing.unpacked(_grouped(packing.packed(frame), packing.packed_keys, number_as))
     check_counters(len(total))
     return total
@@ -26,7 +29,7 @@ def summed(frame: pl.DataFrame, keys: Sequence[str], number_as: str | None = Non
 def _grouped(frame: pl.DataFrame, keys: Sequence[str], number_as: str | None) -> pl.DataFrame:
     # Polars' counts, and its sums of 32-bit integers, would wrap round.
     if number_as is not None and frame.width == len(keys) == 1:  # Twice as fast as a query, and on this thread.
-        key, numbers = frame.to_series().value_counts(name=number_as)
+        key, numbers = frame.to_series().rechunk().value_counts(name=number_as)
         return pl.DataFrame([key, numbers.cast(pl.Int64)])
     totals = [_sum_of(column) for column in frame if column.name not in keys]
     if number_as is not None:
@@ -42,10 +45,15 @@ def _sum_of(column: pl.Series) -> pl.Expr:
     values = pl.col(column.name)
     if column.dtype.is_float():
         return values.cast(pl.Float64).sum()
-    # Read unsigned, a negative number is a large one. Polars widens the narrower types itself.
-    if column.dtype == pl.Int32 and extent(column.to_numpy().view(np.uint32)) * len(column) >= 2**31:
+    # Polars widens the narrower types itself.
+    if column.dtype == pl.Int32 and _largest(column) * len(column) >= 2**31:
         values = values.cast(pl.Int64)
     return values.sum().cast(pl.Int64)
+
+
+def _largest(column: pl.Series) -> int:
+    """Read unsigned, a negative number is a large one."""
+    return max(extent(chunk.to_numpy().view(np.uint32)) for chunk in column.get_chunks())
 
 
 def joined_up(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -56,7 +64,7 @@ def joined_up(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(
         [frame if frame.columns == columns else frame[columns] for frame in frames],
         how="vertical_relaxed",
-        rechunk=True,
+        rechunk=False,
     )
 
 
