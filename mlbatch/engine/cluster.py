@@ -50,7 +50,7 @@ class ClusterEngine(Engine):
             time.sleep(0.1)
 
     def packed(self, shared: Any) -> Any:
-        return Parcel.of(shared, self._modules) if self._modules else shared
+        return Parcel.of(shared, self._modules)
 
     def check_visible(self, location: Location, option: str) -> None:
         answers = self.client.run(location.exists, on_error="return")

@@ -1,4 +1,8 @@
-"""Takes the code of a user's metric to a cluster's workers, so that it need not be installed there."""
+"""What a stage's tasks share, as bytes for a cluster's workers.
+
+Dask would otherwise walk through all of it to make a token, which takes seconds for many parts. The code of a user's
+metric goes along, so that it need not be installed there.
+"""
 
 import pickle
 import sys
@@ -34,7 +38,7 @@ class Parcel:
                     cloudpickle.register_pickle_by_value(package)
                 return cls(cloudpickle.dumps(content))
             except (pickle.PicklingError, TypeError, AttributeError) as error:
-                raise UsageError(f"Your metric cannot be sent to the cluster: {error}.") from error
+                raise UsageError(f"The job cannot be sent to the cluster: {error}.") from error
             finally:
                 for package in own:
                     cloudpickle.unregister_pickle_by_value(package)

@@ -42,11 +42,12 @@ def gather_slices(job: Job, counted: Partial, engine: Engine, scratch: Scratch) 
 def _spilled_parts(job: Job, counted: Partial, by: int) -> list[SpilledPart]:
     plan = job.plan
     reader = Reader(
+        spills=[spill for spill in counted.counter_spills if spill.by == by],
         schemas={statistic.name: statistic.schema for statistic in plan.recipe.sliced if statistic.schema.is_additive},
         coding=plan.recipe.coding(plan.codebook, by),
         most_counters=plan.room.part_counters,
     )
-    return spilled_parts([spill for spill in counted.counter_spills if spill.by == by], reader)
+    return spilled_parts(reader)
 
 
 def _count_slices(parts: Sequence[SpilledPart], number: int) -> int:

@@ -58,11 +58,17 @@ class _Grid:
         support, _, fp = self._cells.reshape(-1, len(_OUTCOMES)).T
         return np.flatnonzero((support != 0) | (fp != 0))
 
-    def counters(self) -> pl.DataFrame:
-        used = self._used()
-        places = np.unravel_index(used, self._cells.shape[:-1]) if len(used) else [used] * len(self._keys)
-        keys = {name: place.astype(np.int32) for name, place in zip(self._keys, places)}
-        return pl.DataFrame(keys | dict(zip(_OUTCOMES, self._cells.reshape(-1, len(_OUTCOMES))[used].T)))
+    def take_counters(self) -> pl.DataFrame:
+        """Column by column, and giving up the grid before the keys are made, since each may be large."""
+        used, shape = self._used().astype(np.int32), self._cells.shape[:-1]
+        cells, self._cells = self._cells.reshape(-1), np.empty(0)
+        counts = {name: cells[place :: len(_OUTCOMES)][used] for place, name in enumerate(_OUTCOMES)}
+        del cells
+        keys = {
+            name: used // max(prod(shape[place + 1 :]), 1) % max(shape[place], 1)
+            for place, name in enumerate(self._keys)
+        }
+        return pl.DataFrame(keys | counts)
 
 
 def _grown(size: int, need: int) -> int:
@@ -113,7 +119,7 @@ class _LabelTally(Tally):
     def finish(self) -> None:
         while self._grids:
             by, grid = self._grids.popitem()
-            if len(counters := grid.counters()) or not self.sums[by].nbytes:
+            if len(counters := grid.take_counters()) or not self.sums[by].nbytes:
                 self.sums[by].add_counters(counters)
 
 

@@ -73,15 +73,16 @@ def _narrowed(column: pl.Series) -> Array:
 
 @dataclass(frozen=True)
 class Reader:
-    """What it takes to read one --by's spills."""
+    """Reads one --by's spills."""
 
+    spills: Sequence[CounterSpill]
     schemas: Mapping[str, Schema]
     coding: Coding
     most_counters: int
 
-    def load(self, spills: Sequence[CounterSpill]) -> SliceFrames:
+    def load(self, shards: range) -> SliceFrames:
         assert self.coding.slice_names is not None
-        frames = {name: self._summed(name, spills) for name in self.schemas}
+        frames = {name: self._summed(name, shards) for name in self.schemas}
         codes = np.unique(frames[Totals().name][SLICE].to_numpy())
         places = np.zeros(extent(codes), np.int32)
         places[codes] = np.arange(len(codes))
@@ -90,14 +91,15 @@ class Reader:
             frames[name] = self.coding.with_labels(frame.with_columns(own_places), self.schemas[name])
         return SliceFrames(self.coding.slice_names.texts(codes), frames)
 
-    def count_slices(self, spills: Sequence[CounterSpill]) -> int:
-        return self._summed(Totals().name, spills)[SLICE].n_unique()
+    def count_slices(self, shards: range) -> int:
+        return self._summed(Totals().name, shards)[SLICE].n_unique()
 
-    def _summed(self, statistic: str, spills: Sequence[CounterSpill]) -> pl.DataFrame:
+    def _summed(self, statistic: str, shards: range) -> pl.DataFrame:
         """A slice with many rows has counters in every spill, so they are summed as they come."""
-        own = ((spill, spill.counters) for spill in spills if spill.statistic == statistic)
+        narrowed = [spill.narrowed_to(shards) for spill in self.spills if spill.statistic == statistic]
+        filled = [spill for spill in narrowed if spill.counters] or narrowed[:1]  # An empty one tells the columns.
         schema, held = self.schemas[statistic], []
-        for some in pack(own, 2 * self.most_counters):
+        for some in pack(((spill, spill.counters) for spill in filled), 2 * self.most_counters):
             held.append(self._read(some, schema))
             if sum(map(len, held[1:])) > len(held[0]):
                 held = [merged(schema, held)]
@@ -118,30 +120,18 @@ class Reader:
 @dataclass(frozen=True)
 class SpilledPart:
     reader: Reader
-    spills: tuple[CounterSpill, ...]
     shards: range
-
-    @property
-    def counters(self) -> int:
-        return sum(spill.counters for spill in self.spills)
+    counters: int
 
     def load(self) -> SliceFrames:
-        return self.reader.load(self.spills)
+        return self.reader.load(self.shards)
 
     def count_slices(self) -> int:
-        return self.reader.count_slices(self.spills)
+        return self.reader.count_slices(self.shards)
 
 
-def spilled_parts(spills: Sequence[CounterSpill], reader: Reader) -> list[SpilledPart]:
-    counters_by_shard = np.sum([np.diff(spill.cuts) for spill in spills], axis=0)
-    # An empty range of a spill is kept only where it alone can tell its statistic's columns.
-    first_spills = {spill.statistic: spill for spill in reversed(spills)}
-    parts = []
-    for shards in ranges_of_shards(counters_by_shard, reader.most_counters):
-        needed = (
-            spill.narrowed_to(shards)
-            for spill in spills
-            if spill.cuts[shards.stop] > spill.cuts[shards.start] or spill is first_spills[spill.statistic]
-        )
-        parts.append(SpilledPart(reader, tuple(needed), shards))
-    return parts
+def spilled_parts(reader: Reader) -> list[SpilledPart]:
+    """They share the reader, so that sending them all to a worker costs little more than sending one."""
+    counters = np.sum([np.diff(spill.cuts) for spill in reader.spills], axis=0)
+    ranges = ranges_of_shards(counters, reader.most_counters)
+    return [SpilledPart(reader, shards, int(counters[shards.start : shards.stop].sum())) for shards in ranges]
