@@ -4,6 +4,7 @@ import json
 import os
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -182,3 +183,20 @@ def test_a_run_of_format_1_merges_with_and_compares_to_new_ones():
     )
     again = mlbatch.compare(old, mlbatch.evaluate(table[:60], **options))
     assert again.paired and {change["delta"] for change in again.metrics.values()} == {0}
+
+
+def test_every_statistic_of_format_1_merges_and_compares():
+    """Merged with a run of itself under another name, each count doubles and no metric moves."""
+    old = mlbatch.load(KEPT / "format-1", "all")
+    assert {"psp@1", "label_coverage@1", "lwlrap", "f1_of_means", "roc_auc_micro"} <= set(old.metrics)
+    twin = mlbatch.Result(replace(old.run, sources=["twin"]))
+    merged = mlbatch.merge(old, twin)
+    assert merged.rows == 2 * old.rows and merged.metrics == only(old.metrics, *merged.metrics)
+    assert "psp@1" in merged.metrics and merged.slices["map"].equals(old.slices["map"])
+    assert {change["delta"] for change in mlbatch.compare(old, twin).metrics.values()} == {0}
+
+
+def test_an_earlier_run_saved_again_has_the_same_figures(tmp_path):
+    old = mlbatch.load(KEPT / "format-1", output=tmp_path)
+    assert json.loads((tmp_path / "statistics/mlbatch-run.json").read_text())["format_version"] == 3
+    assert mlbatch.load(tmp_path).to_dict() == old.to_dict()
