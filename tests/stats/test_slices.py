@@ -42,7 +42,7 @@ def in_memory():
 @pytest.fixture
 def little_room(monkeypatch):
     monkeypatch.setattr(resources, "_DEFAULT_BUDGET", 200 * 6000)
-    monkeypatch.setattr(parts, "_COUNTERS_SIDE_BY_SIDE", 8000)
+    monkeypatch.setattr(parts, "_COUNTERS_SIDE_BY_SIDE", 3000)
 
 
 def has_parts(result):
