@@ -20,6 +20,8 @@ NO_VARIANCE = 1e-28  # Below this a variance is only rounding.
 _RARE_BELOW = 10  # Buckets in which a label is true.
 _MOST_RARE = 0.1  # Share of a macro average's labels.
 _MOST_BIAS = 0.4  # In standard errors; here 95% becomes 93%.
+# In standard errors. The gaps that chance opens in ten bins add up to more than this about once in 200 times.
+_CLEAR_OF_ZERO = 5
 
 
 class NoInterval(IntEnum):
@@ -164,7 +166,9 @@ def estimates_with_spread(view: View, metrics: Sequence[Metric], *, rows_are_ind
         if not _is_bounded(metric.bounds):
             reasons[variance == 0] = NoInterval.NO_SPREAD
         bias = (buckets - 1) * (mean - values)
-        _apply_policy(metric.interval, reasons, view, is_biased=np.abs(bias) > _MOST_BIAS * np.sqrt(variance) + 1e-13)
+        error = np.sqrt(variance)
+        is_biased, is_near_zero = np.abs(bias) > _MOST_BIAS * error + 1e-13, values < _CLEAR_OF_ZERO * error
+        _apply_policy(metric.interval, reasons, view, is_biased=is_biased, is_near_zero=is_near_zero)
         reasons[(buckets < filled) | np.isnan(values) | (trials == 0)] = NoInterval.UNDEFINED
         reasons[filled < FEWEST_BUCKETS] = NoInterval.FEW_ROWS
         estimates.append(Estimate(values, Spread(variance, buckets.astype(np.int8), trials, reasons), metric.bounds))
@@ -181,10 +185,11 @@ def _trials(metric: Metric, view: View) -> Array:
             return np.minimum(view.weight, view.pooled.tp + view.pooled.fp)
 
 
-def _apply_policy(policy: IntervalPolicy, reasons: Array, view: View, *, is_biased: Array) -> None:
+def _apply_policy(policy: IntervalPolicy, reasons: Array, view: View, *, is_biased: Array, is_near_zero: Array) -> None:
     match policy:
-        case IntervalPolicy.UNLESS_BIASED:
-            reasons[is_biased] = NoInterval.BIASED
+        case IntervalPolicy.UNLESS_NEAR_ZERO:
+            # An absolute value has a corner at 0, which the jackknife's estimate of the bias often misses.
+            reasons[is_biased | is_near_zero] = NoInterval.BIASED
         case IntervalPolicy.UNLESS_BIASED_BY_LABELS:
             reasons[is_biased] = NoInterval.RARE_LABELS
         case IntervalPolicy.UNLESS_LABELS_ARE_RARE:

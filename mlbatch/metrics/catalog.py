@@ -276,7 +276,7 @@ def _probability_metrics() -> Iterator[Metric]:
         bounds=_POSITIVE,
     )
     # Chance alone opens a gap in every bin, which the absolute value keeps.
-    of_gaps = partial(Metric, better=Better.LOWER, bounds=_SHARE, interval=IntervalPolicy.UNLESS_BIASED)
+    of_gaps = partial(Metric, better=Better.LOWER, bounds=_SHARE, interval=IntervalPolicy.UNLESS_NEAR_ZERO)
     text = "distance of the probabilities from the share that is true, in 10 equal bins"
     yield of_gaps(
         name="ece",

@@ -33,8 +33,8 @@ class IntervalPolicy(Enum):
     """When the jackknife's interval can be trusted to hold its level."""
 
     ALWAYS = auto()
-    UNLESS_BIASED = auto()  # Judged by the jackknife's own estimate of the bias.
-    UNLESS_BIASED_BY_LABELS = auto()  # The same, for a bias that comes from rare labels and cancels in a paired change.
+    UNLESS_NEAR_ZERO = auto()  # For a sum of absolute values, which chance alone keeps above 0.
+    UNLESS_BIASED_BY_LABELS = auto()  # By the jackknife's own estimate. That bias cancels in a paired change.
     UNLESS_LABELS_ARE_RARE = auto()  # As the last, and also where many labels are rare.
     NEVER = auto()
 

@@ -69,3 +69,16 @@ def test_an_unscored_label_has_probability_0():
     found = mlbatch.evaluate([{"a": 0.5}], [{"a", "b"}], vocabulary=list("abcd"), metric=METRICS).metrics
     assert found.pop("log_loss") == pytest.approx((math.log(2) + 52 * math.log(2)) / 4)
     assert found == {"brier": 1.25 / 4, "ece": 1.5 / 4, "ece_macro": 1.5 / 4, "ece@2": 0.5}
+
+
+def test_a_calibrated_model_is_seldom_given_an_interval_that_says_otherwise():
+    """Each slice is one trial. Its true error is 0, or in the second run that of the probabilities' powers."""
+    random = np.random.default_rng(0)
+    scores = random.beta(0.4, 2, (120_000, 5))
+    columns = {"y_score": pa.array(list(scores)), "trial": np.arange(len(scores)) % 60}
+    for power, most_wrong, fewest_right in ((1, 3, 0), (1.4, 6, 45)):
+        truth = (random.random(scores.shape) < scores**power).astype(np.int8)
+        trials = mlbatch.evaluate(columns | {"y_true": pa.array(list(truth))}, metric="ece", by="trial", ci=True).slices
+        true_error = float((scores - scores**power).mean())
+        holds = (trials["ece_lower"] <= true_error) & (trials["ece_upper"] >= true_error)
+        assert (~holds).sum() <= most_wrong and holds.sum() >= fewest_right
