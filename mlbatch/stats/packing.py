@@ -42,8 +42,7 @@ class Packing:
     def packed(self, frame: pl.DataFrame) -> pl.DataFrame:
         if self.bits is None:
             return frame
-        narrowest = next(kind for kind in (np.int16, np.int32, np.int64) if sum(self.bits) < np.iinfo(kind).bits)
-        packed: Array = frame[self.keys[0]].to_numpy().astype(narrowest)
+        packed: Array = frame[self.keys[0]].to_numpy().astype(np.int32 if sum(self.bits) < 32 else np.int64)
         for name, bits in zip(self.keys[1:], self.bits[1:]):
             packed <<= bits
             np.bitwise_or(packed, frame[name].to_numpy(), out=packed, casting="unsafe")
