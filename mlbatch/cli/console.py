@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -39,6 +39,8 @@ def session() -> Iterator[None]:
         raise _Stopped(number)
 
     previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As under nohup.
+        previous[signal.SIGHUP] = signal.getsignal(signal.SIGHUP)
     log, notes = logging.getLogger("mlbatch"), _Notes()
     log.addHandler(notes)
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It remarks on having no home folder.
@@ -53,7 +55,8 @@ def session() -> Iterator[None]:
         say(f"Error: {error}")
         raise typer.Exit(error.exit_code) from None
     except _Stopped as stopped:
-        say("Stopped.")
+        with suppress(OSError):  # After a hang-up the terminal is gone.
+            say("Stopped.")
         raise typer.Exit(128 + stopped.args[0]) from None
     except OSError as error:  # Standard output is closed or full.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -145,7 +145,8 @@ def long_job(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("number", "on_cluster"), [(signal.SIGINT, False), (signal.SIGTERM, False), (signal.SIGTERM, True)]
+    ("number", "on_cluster"),
+    [(signal.SIGINT, False), (signal.SIGTERM, False), (signal.SIGHUP, False), (signal.SIGTERM, True)],
 )
 def test_signals_stop_the_run_and_clean_up(request, long_job, tmp_path, number, on_cluster):
     client = request.getfixturevalue("client") if on_cluster else None
@@ -157,7 +158,10 @@ def test_signals_stop_the_run_and_clean_up(request, long_job, tmp_path, number, 
         *(["--scheduler", client.scheduler.address] if client else []),
     ]
     with subprocess.Popen(
-        [*COMMAND, "evaluate", long_job, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        [*COMMAND, "evaluate", long_job, *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # The tests themselves may run under nohup.
     ) as job:
         try:
             wait_until(lambda: len(list(tmp_path.glob("*/*"))) > 1, job)
