@@ -3,12 +3,13 @@
 import os
 import time
 from collections.abc import Collection, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
 
 from distributed import Client, KilledWorker, wait
-from distributed.client import FutureCancelledError, futures_of
+from distributed.client import futures_of
 from distributed.comm import CommClosedError
 
 from mlbatch.engine.graph import Engine, Graph, Progress
@@ -41,13 +42,25 @@ class ClusterEngine(Engine):
             )
 
     def _await_workers(self) -> None:
-        deadline = time.monotonic() + self.timeout
-        while not self.client.nthreads():
+        """Until one can take a task. A worker that is short of memory pauses, and takes none."""
+        deadline, wanted = time.monotonic() + self.timeout, None
+        while not self.client.run_on_scheduler(_RUNNING_WORKERS):
+            # An adaptive cluster starts workers only for tasks that wait.
+            wanted = wanted or self.client.submit(int, pure=False)
             if time.monotonic() > deadline:
-                raise RunError(
-                    f"The cluster has had no workers for {self.timeout:g} s. Start some, or raise --scheduler-timeout."
-                )
+                wanted.cancel()
+                raise self._no_workers()
             time.sleep(0.1)
+
+    def _no_workers(self) -> RunError:
+        if self.client.nthreads():
+            return RunError(
+                f"Every worker has been paused for {self.timeout:g} s, as Dask does when memory is short. "
+                "Give them more, lower --memory-limit, or raise --scheduler-timeout."
+            )
+        return RunError(
+            f"The cluster has had no workers for {self.timeout:g} s. Start some, or raise --scheduler-timeout."
+        )
 
     def packed(self, shared: Any) -> Any:
         return Parcel.of(shared, self._modules)
@@ -78,6 +91,7 @@ class ClusterEngine(Engine):
 
 
 # A lambda travels by value, so the scheduler needs no mlbatch to run it.
+_RUNNING_WORKERS = lambda dask_scheduler: len(dask_scheduler.running)  # noqa: E731
 _FINISHED = lambda keys, dask_scheduler: sum(  # noqa: E731
     getattr(dask_scheduler.tasks.get(key), "state", "") in ("memory", "released") for key in keys
 )
@@ -96,7 +110,7 @@ def cluster_engine(
             raise RunError(
                 f"One task killed several workers, perhaps for lack of memory. Lower --memory-limit. {error}"
             ) from error
-        except (CommClosedError, FutureCancelledError) as error:
+        except (CommClosedError, CancelledError) as error:
             raise RunError(f"Lost the cluster: {error}") from error
 
 

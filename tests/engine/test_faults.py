@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import dask
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -276,3 +277,39 @@ def test_a_broken_kernel_cache_heals(tmp_path, content):
         index.write_bytes(content)
     assert process("evaluate", tmp_path / "d", env=environment).stdout == expected != ""
     assert indexes and all(index.read_bytes() != content for index in indexes)
+
+
+def test_an_adaptive_cluster_starts_from_no_workers(tables):
+    with local_cluster(workers=0) as client:
+        client.cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
+        assert stable(mlbatch.evaluate(tables / "one", scheduler=client)) == stable(mlbatch.evaluate(tables / "one"))
+
+
+def test_workers_that_are_all_paused_fail_in_the_stated_time(tables):
+    # Any worker is past this share of its memory at once.
+    with dask.config.set({"distributed.worker.memory.pause": 0.001}), local_cluster(workers=1) as client:
+        while client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.running)):
+            time.sleep(0.1)
+        refused(1, "paused for 0.5 s", tables / "one", scheduler=client, scheduler_timeout=0.5)
+
+
+def test_a_scheduler_that_dies_gives_an_error(tables, tmp_path):
+    file, local = tmp_path / "scheduler.json", ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+    commands = (
+        ["scheduler", "--port", "0"],
+        ["worker", "--no-nanny", "--nthreads", "1", "--local-directory", tmp_path],
+    )
+    scheduler, worker = (
+        subprocess.Popen(
+            [sys.executable, "-m", "dask", *command, *local, "--scheduler-file", file], stderr=subprocess.DEVNULL
+        )
+        for command in commands
+    )
+    try:
+        wait_until(lambda: file.exists() and file.stat().st_size)
+        options = {"scheduler": file, "scheduler_timeout": 10, "progress": lambda *_: scheduler.kill()}
+        refused(1, "Lost the cluster", tables / "p", tables / "t", **options)
+    finally:
+        for each in (scheduler, worker):
+            each.kill()
+            each.wait()
