@@ -230,9 +230,7 @@ def order_by_group(groups: Array, count: int) -> tuple[Array, Array]:
     """The stable order that gathers equal groups, and where each group starts in it."""
     groups = groups.astype(np.int32, copy=False)
     offsets = group_offsets(groups, count)
-    order = np.empty(len(groups), np.int64)
-    lists.order_by_group(groups, offsets.copy(), order)
-    return order, offsets
+    return gathered_by_group([np.arange(len(groups))], [groups], offsets), offsets
 
 
 def hashed(*columns: Column) -> Array:

@@ -12,15 +12,6 @@ def look_up(values: Array, indices: Array, out: Array) -> None:
         out[entry] = values[uint32(indices[entry])]
 
 
-@kernel("int32[] int64[]! int64[]!")
-def order_by_group(groups: Array, cursors: Array, order: Array) -> None:
-    """A stable counting sort; `cursors` comes in as each group's start."""
-    for row in range(len(groups)):
-        group = uint32(groups[row])
-        order[uint64(cursors[group])] = row
-        cursors[group] += 1
-
-
 @kernel("T[] int64[] int64[] T[]!", each=("uint8", "uint16", "uint32", "uint64"))
 def copy_rows(values: Array, starts: Array, out_offsets: Array, out: Array) -> None:
     for row in range(len(starts)):
