@@ -21,10 +21,9 @@ from mlbatch.arrays import (
     to_polars,
     to_texts,
 )
-from mlbatch.batch import hashed, look_up
+from mlbatch.batch import look_up
 from mlbatch.decode.faults import BadCell, first_true
-from mlbatch.decode.ids import as_bytes
-from mlbatch.decode.names import Names
+from mlbatch.decode.names import Names, text_hashes
 from mlbatch.decode.numbers import as_whole_numbers
 from mlbatch.decode.reading import Role
 from mlbatch.errors import quoted
@@ -299,5 +298,5 @@ class Codebook:
     def hashes(self, count: int) -> Array:
         """A hash of each code's label that every process agrees on."""
         if len(hashes := self._hashes) < count:
-            self._hashes = hashes = hashed(as_bytes(self.all_labels(count).to_arrow()))
+            self._hashes = hashes = text_hashes(self.all_labels(count))
         return hashes

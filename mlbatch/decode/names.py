@@ -14,6 +14,11 @@ from mlbatch.batch import hashed
 from mlbatch.decode.ids import as_bytes
 
 
+def text_hashes(texts: pl.Series) -> Array:
+    """The same in every process and release."""
+    return hashed(as_bytes(texts.cast(pl.String).to_arrow()))
+
+
 class Names:
     """A growing list of texts, shared by a process's threads. Its codes mean nothing to another process."""
 
@@ -50,7 +55,7 @@ class Names:
         """A hash of each code's text, which every process agrees on."""
         if len(hashes := self._hashes) < extent(codes):
             new_texts = self.first_texts(extent(codes), skipping=len(hashes))
-            self._hashes = hashes = np.concatenate([hashes, hashed(as_bytes(new_texts.to_arrow()))])
+            self._hashes = hashes = np.concatenate([hashes, text_hashes(new_texts)])
         return hashes[codes]
 
     def remembered(self, key: str, dictionary: pa.Array, translate: Callable[[pa.Array], Array]) -> Array:

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 from mlbatch.arrays import Array, extent, places_in
-from mlbatch.batch import hashed, look_up
-from mlbatch.decode.ids import as_bytes
+from mlbatch.batch import look_up
+from mlbatch.decode.names import text_hashes
 from mlbatch.stats.schema import SLICE, Frames
 from mlbatch.stats.totals import Totals
 from mlbatch.storage.locations import Location
@@ -24,10 +24,6 @@ from mlbatch.storage.locations import Location
 SHARD_BITS = 10
 ALL_SHARDS = range(1 << SHARD_BITS)
 _COUNTERS_SIDE_BY_SIDE = 1_000_000  # Of all the runs that are merged or compared, in one range of shards.
-
-
-def text_hashes(texts: pl.Series) -> Array:
-    return hashed(as_bytes(texts.cast(pl.String).to_arrow()))
 
 
 def shards_of(slice_hashes: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from mlbatch.arrays import Array
+from mlbatch.decode.names import text_hashes
 from mlbatch.errors import DataError
 from mlbatch.kernels.sums import sweep_curves
 from mlbatch.prepare.slicing import BUCKETS
@@ -17,7 +18,6 @@ from mlbatch.stats.curves.statistic import SUMS, Curves, curve_hashes
 from mlbatch.stats.curves.writing import sort_segments
 from mlbatch.stats.exact import ratio_sums
 from mlbatch.stats.label_counts import LabelCounts
-from mlbatch.stats.parts import text_hashes
 from mlbatch.stats.schema import LEFT_OUT, NO_BUCKET, SLICE, Frames
 from mlbatch.stats.summing import summed
 from mlbatch.stats.totals import Totals
