@@ -48,8 +48,10 @@ def _have_same_truth(baseline: Run, candidate: Run, within: list[str]) -> bool:
 
 
 def paired_variance(metrics: Sequence[Metric], groups: Sequence[Groups]) -> tuple[Array, Array]:
-    """The buckets and variance of the change, for groups that are the same on both sides. The baseline is first."""
+    """The buckets and variance of the change, in the candidate's order of the groups. The baseline is first."""
     before, after = (replicates_of(own, [metric.values])[0][0] for metric, own in zip(metrics, groups))
+    if groups[0].slices is not None and groups[1].slices is not None:
+        before = before[:, places_in(groups[1].slices, groups[0].slices)]
     buckets, _, variance = jackknife(after - before)
     return buckets, variance
 
@@ -60,13 +62,9 @@ def paired_variance_by_slice(
     """The same for the slices in `order`. The runs' parts are lined up, and loaded a few at a time."""
     buckets, variance = np.zeros(len(order), np.int64), np.zeros(len(order))
     for pieces in _side_by_side(*slices):
-        before, after = (
-            replicates_of(Groups(run.basis, piece.frames, piece.slices), [metric.values])[0][0]
-            for metric, run, piece in zip(metrics, runs, pieces)
-        )
-        before = before[:, places_in(pieces[1].slices, pieces[0].slices)]
+        groups = [Groups(run.basis, piece.frames, piece.slices) for run, piece in zip(runs, pieces)]
         places = places_in(pieces[1].slices, order)
-        buckets[places], _, variance[places] = jackknife(after - before)
+        buckets[places], variance[places] = paired_variance(metrics, groups)
     return buckets, variance
 
 
