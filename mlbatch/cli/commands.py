@@ -33,6 +33,7 @@ Format = Annotated[str | None, typer.Option("--format", metavar="NAME", help=f"{
 TableOrJson = Annotated[str, typer.Option("--format", metavar="table|json")]
 Metrics = Annotated[list[str] | None, typer.Option("--metric", "-m", metavar="NAME", help="Other metrics. Repeatable.")]
 PerLabel = Annotated[bool | None, typer.Option("--per-label/--no-per-label", help="The per-label table too.")]
+Output = Annotated[str | None, flag_of("output")]
 Gates = Annotated[list[str] | None, flag_of("gate")]
 ZeroDivision = Annotated[str | None, flag_of("zero_division")]
 BothEmpty = Annotated[str | None, flag_of("both_empty")]
@@ -135,7 +136,7 @@ def report(
     baseline: Annotated[str | None, flag_of("baseline")] = None,
     zero_division: ZeroDivision = None,
     both_empty: BothEmpty = None,
-    output: Annotated[str | None, flag_of("output")] = None,
+    output: Output = None,
 ) -> None:
     """Show or gate a saved run, in any format and with any metric that it allows."""
     with console.session():
@@ -163,7 +164,7 @@ def merge(
     per_label: PerLabel = None,
     zero_division: ZeroDivision = None,
     both_empty: BothEmpty = None,
-    output: Annotated[str | None, typer.Option("--output", "-o", metavar="FOLDER", help="Save the merged run.")] = None,
+    output: Output = None,
 ) -> None:
     """Roll saved runs into one, reading no rows."""
     with console.session():
