@@ -129,10 +129,16 @@ class Field(StrEnum):
     UNIT = auto()  # A hash that dependent rows share.
     SCOPE = auto()  # A hash of the folder and slices within which an id must not repeat.
     LIVE = auto()  # False for a row that was filtered out, and travels as a bare id.
+    NO_TRUTH = auto()  # True for a row that has a null in place of its true labels.
 
 
 def slice_field(column: str) -> str:
     return f"by:{column}"
+
+
+def spare_field(column: str) -> str:
+    """For the other table's column of the same name."""
+    return f"spare:{column}"
 
 
 @dataclass(frozen=True)

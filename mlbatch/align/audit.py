@@ -1,9 +1,14 @@
 """What reading and pairing counted beside the statistics: missing, repeated and null ids, and the watches' signs."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from mlbatch.decode.audit_keys import AuditKey
+import numpy as np
+
+from mlbatch.batch import Batch, slice_field
+from mlbatch.decode.audit_keys import AuditKey, disagreeing_key
+from mlbatch.decode.side import Side
 from mlbatch.settings import Duplicates, Policy
 
 MOST_EXAMPLES = 5
@@ -34,3 +39,9 @@ class Audit:
     def absorb(self, other: "Audit") -> None:
         for kind, count in other.counts.items():
             self.note(kind, count, other.examples.get(kind, []))
+
+
+def note_disagreeing_slices(sides: Sequence[Side], paired: Batch, audit: Audit) -> None:
+    for spare in (each for side in sides for each in side.slices if each.is_spare):
+        differ = paired.per_row[spare.field] != paired.per_row[slice_field(spare.name)]
+        audit.note(disagreeing_key(spare.name), int(np.count_nonzero(differ)), [])

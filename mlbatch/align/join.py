@@ -8,8 +8,9 @@ import numpy as np
 from mlbatch.align.audit import MOST_EXAMPLES, Audit, Policies
 from mlbatch.align.shards import RowSpill, read_shard
 from mlbatch.arrays import Array, dictionary_of, extent
-from mlbatch.batch import Batch, Column, Field, Lists, concat_columns, hashed, numbered, order_by_group, slice_field
+from mlbatch.batch import Batch, Column, Field, Lists, concat_columns, hashed, numbered, order_by_group, spare_field
 from mlbatch.decode.audit_keys import AuditKey, conflicting_key, differing_key, emptied_key, split_key
+from mlbatch.decode.gaps import Gap, NoteGap
 from mlbatch.decode.ids import IdKind, id_array, id_text
 from mlbatch.decode.names import Names
 from mlbatch.decode.side import Side
@@ -26,6 +27,7 @@ class Joiner:
     local_codes: dict[str, Names]
     budget: int
     audit: Audit
+    note_gap: NoteGap
     # The tables whose filter picks among one id's rows. An id that it leaves no row is then missing, not removed.
     splits_ids: frozenset[int] = frozenset()
 
@@ -39,7 +41,10 @@ class Joiner:
         paired = Batch(len(kept), ids=ids.take(kept))
         for side, view in zip(self.sides, views):
             self._note_disagreements(ids, side, view)
-            paired = paired.beside(self._one_row_each(side, view, kept, paired))
+            paired = paired.beside(self._one_row_each(side, view, kept))
+        if len(views) > 1:
+            self._fill_in(paired, [~view.present[kept] for view in views])
+            self._note_filled(paired, kept, *views)
         return paired
 
     def _note(self, key: str, ids: "_ShardIds", marked: Array) -> None:
@@ -62,6 +67,9 @@ class Joiner:
         for side, view, other, key in zip(self.sides, views, (labels, predictions), missing_keys):
             missing = self._missing_from(ids, side, view, other)
             self._note(key, ids, missing)
+            if key is AuditKey.MISSING_TRUTH:
+                unlabelled = missing | (predictions.present & labels.no_truth)
+                self.note_gap(Gap.UNLABELLED, predictions.batch.per_row, predictions.first[unlabelled])
             if self.policies.for_missing(key) is Policy.EMPTY:
                 keep &= view.present | missing
                 if Field.WEIGHT in view.batch.per_row:
@@ -81,7 +89,8 @@ class Joiner:
     def _note_disagreements(self, ids: "_ShardIds", side: Side, view: "_ById") -> None:
         """Only the first row of an id is kept, except in a long column. So its other rows should say the same."""
         if side.long:
-            per_row = [values for name, values in view.batch.per_row.items() if name != Field.LIVE]
+            unused = {Field.LIVE, *(each.field for each in side.slices if each.is_spare)}
+            per_row = [values for name, values in view.batch.per_row.items() if name not in unused]
             self._note(AuditKey.CONFLICTING_IDS, ids, view.differ_in(*per_row))
         if not view.has_repeats:
             return
@@ -90,22 +99,40 @@ class Joiner:
                 key = conflicting_key(reading.role) if side.long else differing_key(reading.role)
                 self._note(key, ids, view.differ_in(_row_hashes(view.batch.lists[reading.role])))
 
-    def _one_row_each(self, side: Side, view: "_ById", kept: Array, paired: Batch) -> Batch:
+    def _one_row_each(self, side: Side, view: "_ById", kept: Array) -> Batch:
         """A long column's entries are gathered from all of an id's rows. The rest comes from its first row."""
         rows, batch = view.first[kept], view.batch
         long = {reading.role for reading in side.readings if reading.long}
         short = Batch(
-            batch.rows, {role: lists for role, lists in batch.lists.items() if role not in long}, dict(batch.per_row)
+            batch.rows,
+            {role: lists for role, lists in batch.lists.items() if role not in long},
+            {name: values for name, values in batch.per_row.items() if name not in (Field.LIVE, Field.NO_TRUTH)},
         )
-        del short.per_row[Field.LIVE]
         if len(rows) != batch.rows or not np.array_equal(rows, np.arange(len(rows))):
             short = short.take(rows)
-        if (absent := rows < 0).any():  # An id that this side lacks is in the null slice, and is its own unit.
-            for key in side.slices:
-                short.per_row[slice_field(key)][absent] = null_code(self.slice_names[key])
-            if side.unit:
-                short.per_row[Field.UNIT][absent] = hashed(*paired.ids)[absent]
         return replace(short, lists=short.lists | {role: view.gathered(batch.lists[role]).take(kept) for role in long})
+
+    def _fill_in(self, paired: Batch, absent_by_side: list[Array]) -> None:
+        """An id that a table lacks is its own unit, and is in the null slice unless the id itself names one."""
+        lacks_a_side = np.logical_or(*absent_by_side)
+        if not lacks_a_side.any():
+            return
+        for side, absent in zip(self.sides, absent_by_side):
+            if side.unit:
+                paired.per_row[Field.UNIT][absent] = paired.id_hashes[absent]
+            for each in (each for each in side.slices if not each.is_spare):
+                own, spare = paired.per_row[each.field], paired.per_row.get(spare_field(each.name))
+                if spare is not None and each.column in side.ids:
+                    own[absent] = spare[absent]
+                else:
+                    own[absent] = null_code(self.slice_names[each.name])
+                if spare is not None:  # One table cannot disagree with the other.
+                    spare[lacks_a_side] = own[lacks_a_side]
+
+    def _note_filled(self, paired: Batch, kept: Array, predictions: "_ById", labels: "_ById") -> None:
+        is_filled = ~predictions.present | ~labels.present | labels.no_truth
+        if (rows := is_filled[kept]).any():
+            self.note_gap(Gap.FILLED, paired.per_row, rows)
 
     def _load(self, side: Side, spills: Sequence[RowSpill], shard: int) -> Batch:
         groups = pack(((spill, int(spill.shard_bytes[shard])) for spill in spills), self.budget // 4)
@@ -147,6 +174,10 @@ class _ById:
         self.present = self.first >= 0
         self.removed = np.zeros(count, bool)  # Whether a filter removed any of its rows.
         self.removed[numbers[~live]] = True
+        self.no_truth = np.zeros(count, bool)  # Whether the row that stands for it has a null for its truth.
+        if (is_null := batch.per_row.get(Field.NO_TRUTH)) is not None:
+            self.no_truth[numbers[is_null]] = True
+            self.no_truth[self.present] = is_null[self.first[self.present]]
 
     @property
     def has_repeats(self) -> bool:

@@ -65,8 +65,11 @@ def spill_rows(
 
 def _to_move(rows: Rows, keep_removed: bool) -> Batch:
     batch = rows.batch
+    marks: dict[str, Array] = {Field.LIVE: np.ones(batch.rows, bool) if rows.live is None else rows.live}
+    if rows.no_truth is not None:
+        marks[Field.NO_TRUTH] = rows.no_truth
     if rows.live is None:
-        return replace(batch, per_row=batch.per_row | {Field.LIVE: np.ones(batch.rows, bool)})
+        return replace(batch, per_row=batch.per_row | marks)
     if not keep_removed:
         moving = np.flatnonzero(rows.live)
     elif rows.null_ids is None:
@@ -79,7 +82,7 @@ def _to_move(rows: Rows, keep_removed: bool) -> Batch:
     return Batch(
         rows=moved.rows,
         lists=moved.lists,
-        per_row=moved.per_row | {Field.LIVE: rows.live[moving]},
+        per_row=moved.per_row | {name: marked[moving] for name, marked in marks.items()},
         ids=tuple(key.take(moving) for key in batch.ids),
     )
 

@@ -8,6 +8,7 @@ import numpy as np
 from mlbatch.align.repeats import IdOrder
 from mlbatch.arrays import Array
 from mlbatch.batch import Batch, Field, Lists, hashed
+from mlbatch.decode.gaps import Gap, NoteGap
 from mlbatch.decode.rows import Rows
 from mlbatch.errors import DataError
 
@@ -30,7 +31,7 @@ def in_place(stream: Iterator[Rows], order: IdOrder, numbered: bool) -> Iterator
         yield batch
 
 
-def zipped(left: Iterator[Rows], right: Iterator[Rows], keyed: bool) -> Iterator[Rows]:
+def zipped(left: Iterator[Rows], right: Iterator[Rows], keyed: bool, note_gap: NoteGap) -> Iterator[Rows]:
     """Both tables' columns, row by row. A row that either side removed is removed."""
     streams, paired = (left, right), 0
     heads = [next(stream, None) for stream in streams]
@@ -43,7 +44,11 @@ def zipped(left: Iterator[Rows], right: Iterator[Rows], keyed: bool) -> Iterator
             raise NeedsJoin
         masks = [rows.live for rows in (ours, theirs) if rows.live is not None]
         live = np.logical_and.reduce(masks) if masks else None
-        yield Rows(batch=_only(ours, live).beside(_only(theirs, live)), live=live, first=ours.first)
+        both = _only(ours, live).beside(_only(theirs, live))
+        if theirs.no_truth is not None and theirs.no_truth.any():
+            note_gap(Gap.UNLABELLED, ours.batch.per_row, _of_live_rows(theirs.no_truth, ours.live))
+            note_gap(Gap.FILLED, both.per_row, _of_live_rows(theirs.no_truth, live))
+        yield Rows(batch=both, live=live, first=ours.first)
         paired += size
         heads = [our_rest or next(left, None), their_rest or next(right, None)]
     if any(heads):
@@ -54,6 +59,10 @@ def zipped(left: Iterator[Rows], right: Iterator[Rows], keyed: bool) -> Iterator
             for head, stream in zip(heads, streams)
         ]
         raise unequal_lengths(*sizes)
+
+
+def _of_live_rows(marked: Array, live: Array | None) -> Array:
+    return marked if live is None else marked[live]
 
 
 def unequal_lengths(predictions: int, labels: int) -> DataError:
@@ -72,8 +81,8 @@ def _cut(rows: Rows, size: int) -> tuple[Rows, Rows | None]:
     def part(start: int, stop: int, live_start: int, live_stop: int) -> Rows:
         batch = replace(rows.batch, ids=()).slice(live_start, live_stop)
         ids = Batch(rows.size, ids=rows.batch.ids).slice(start, stop).ids
-        live = None if rows.live is None else rows.live[start:stop]
-        return Rows(batch=replace(batch, ids=ids), live=live, first=rows.first + start, null_ids=rows.null_ids)
+        live, no_truth = (None if mask is None else mask[start:stop] for mask in (rows.live, rows.no_truth))
+        return replace(rows, batch=replace(batch, ids=ids), live=live, first=rows.first + start, no_truth=no_truth)
 
     head = part(start=0, stop=size, live_start=0, live_stop=kept)
     return head, part(start=size, stop=rows.size, live_start=kept, live_stop=rows.batch.rows)

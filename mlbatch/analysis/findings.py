@@ -5,21 +5,25 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from mlbatch.analysis.figures import Figures, Finisher, finish_slices
 from mlbatch.analysis.intervals import Estimate, NoInterval
 from mlbatch.analysis.labels import LabelFigures, commonest_confusions
 from mlbatch.analysis.lookalikes import lookalikes
+from mlbatch.arrays import Array, places_in
+from mlbatch.decode.gaps import Gap
 from mlbatch.decode.slices import JOINER, slice_values
 from mlbatch.errors import counted, listed
 from mlbatch.metrics.view import Groups, View
 from mlbatch.runs.run import Run
 from mlbatch.settings import Policy
 from mlbatch.stats.curves.statistic import LabelCurves
+from mlbatch.stats.gaps import gaps_of, labelled_shares
 from mlbatch.stats.label_counts import LabelCounts
 from mlbatch.stats.overlaps import Overlaps
-from mlbatch.stats.schema import ROWS, WHOLE_RUN
+from mlbatch.stats.schema import ROWS, SLICE, WHOLE_RUN
 
 FORMAT_VERSION = 1
 _ENTRIES_AT_ONCE = 10_000  # As Python objects.
@@ -119,6 +123,7 @@ class Findings:
                 columns[f"{name}_lower"], columns[f"{name}_upper"] = (
                     end[order] for end in estimate.interval(self.run.ci_level)
                 )
+        columns["labelled_share"] = self.labelled_shares(by)[order]
         return keys[order], pl.DataFrame(columns, nan_to_null=True)
 
     @cached_property
@@ -126,7 +131,8 @@ class Findings:
         """`by` names the --by of each row; the columns of the others are null there."""
         if not self.run.slices:
             names = [metric.name for metric in self.run.metrics]
-            return pl.DataFrame(schema={"by": pl.String, "rows": pl.Int64} | dict.fromkeys(names, pl.Float64))
+            shares = dict.fromkeys([*names, "labelled_share"], pl.Float64)
+            return pl.DataFrame(schema={"by": pl.String, "rows": pl.Int64} | shares)
         frames = []
         for by, cross in enumerate(self.run.by):
             keys, figures = self.slice_frames(by)
@@ -145,9 +151,26 @@ class Findings:
             "missing_truth": conventions.missing_truth,
             "null_truth": conventions.nulls,
         }
-        labelled = self.rows - sum(audit[kind] for kind, policy in policies.items() if policy is Policy.EMPTY)
-        predicted = labelled + audit["missing_truth"] + audit["null_truth"]
-        return max(labelled, 0) / predicted if predicted > 0 else None
+        filled = sum(audit[kind] for kind, policy in policies.items() if policy is Policy.EMPTY)
+        unlabelled = audit["missing_truth"] + audit["null_truth"]
+        shares = labelled_shares(
+            rows=np.array([self.rows]), unlabelled=np.array([unlabelled]), filled=np.array([filled])
+        )
+        return number(shares[0])
+
+    def labelled_shares(self, by: int) -> Array:
+        """For the slices in the order of their figures."""
+        figures, gaps = self.figures(by), self.run.slices[by].gaps
+        if gaps is None:
+            return np.full(len(figures.rows), np.nan)
+        unlabelled, filled = (gaps_of(figures.slices, gaps, gap) for gap in (Gap.UNLABELLED, Gap.FILLED))
+        return labelled_shares(rows=figures.rows, unlabelled=unlabelled, filled=filled)
+
+    def unlabelled_slices(self, by: int) -> pl.DataFrame:
+        """The values of the slices that have predictions, but no row to evaluate."""
+        gaps = self.run.slices[by].gaps
+        texts = pl.Series(dtype=pl.String) if gaps is None else gaps[SLICE].sort()
+        return self.slice_keys(by, texts.filter(places_in(texts, self.figures(by).slices) < 0))
 
     @cached_property
     def audit(self) -> dict[str, Any]:
@@ -171,7 +194,14 @@ class Findings:
     @property
     def notes(self) -> list[str]:
         """What a reader should know before trusting the figures."""
-        return [*self.run.notes, *self._notes_on_names(), *self._notes_on_metrics()]
+        return [*self.run.notes, *self._notes_on_names(), *self._notes_on_gaps(), *self._notes_on_metrics()]
+
+    def _notes_on_gaps(self) -> Iterator[str]:
+        for by, cross in enumerate(self.run.by):
+            if count := len(keys := self.unlabelled_slices(by)):
+                values = listed((row if len(row) > 1 else row[0] for row in keys.head(5).rows()), 5)
+                more = ", ..." if count > 5 else ""
+                yield f"No labels yet in {counted(count, 'slice')} by {listed(cross)}: {values}{more}."
 
     def _notes_on_names(self) -> Iterator[str]:
         if alike := self.audit["lookalike_labels"]:
@@ -234,6 +264,8 @@ class Findings:
         ]
         for keys, figures in zip(*(frame.iter_slices(_ENTRIES_AT_ONCE) for frame in self.slice_frames(by))):
             intervals = figures.select(ends).to_dicts() if ends else [{} for _ in range(len(keys))]
-            columns = zip(keys.to_dicts(), figures["rows"].to_list(), figures[names].to_dicts(), intervals)
-            for key, rows, metrics, own_intervals in columns:
-                yield {"by": key, "rows": rows, "metrics": metrics, "intervals": own_intervals}
+            columns = zip(
+                keys.to_dicts(), figures["rows", "labelled_share"].rows(), figures[names].to_dicts(), intervals
+            )
+            for key, (rows, share), metrics, own_intervals in columns:
+                yield {"by": key, "rows": rows, "labelled_share": share, "metrics": metrics, "intervals": own_intervals}

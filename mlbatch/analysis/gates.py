@@ -75,9 +75,11 @@ def _parse(text: str, among: Sequence[Metric]) -> Gate:
     name, scope, is_delta = match["name"], Scope(match["scope"] or Scope.WHOLE_RUN), bool(match["delta"])
     end, metric = End(match["end"]) if match["end"] else None, None
     if name in list(Audited):
-        is_rows_of_slices = scope is Scope.EACH_SLICE and name == Audited.ROWS and not is_delta
-        if end or not (scope is Scope.WHOLE_RUN or is_rows_of_slices):
-            raise UsageError(f"In the gate {text!r}: {name} takes only delta(). rows also takes each_slice() alone.")
+        is_of_slices = scope is Scope.EACH_SLICE and name in (Audited.ROWS, Audited.LABELLED_SHARE) and not is_delta
+        if end or not (scope is Scope.WHOLE_RUN or is_of_slices):
+            raise UsageError(
+                f"In the gate {text!r}: {name} takes only delta(). rows and labelled_share also take each_slice()."
+            )
     elif scope is Scope.EACH_LABEL:
         if name not in (columns := [*RATIOS, *map(str, Area)]):
             raise UsageError(f"In the gate {text!r}, each_label takes one of {listed(columns)}.")

@@ -70,7 +70,9 @@ def _of_whole_run(gate: Gate, findings: Findings, differences: Differences | Non
 
 def _of_slices(gate: Gate, findings: Findings, differences: Differences | None) -> _Tested:
     numbers = range(len(findings.run.slices))
-    if gate.metric is None:
+    if gate.name == Audited.LABELLED_SHARE:
+        estimates = [Estimate(findings.labelled_shares(by)) for by in numbers]
+    elif gate.metric is None:
         estimates = [Estimate(findings.figures(by).rows.astype(float)) for by in numbers]
     elif differences is None:
         estimates = [findings.figures(by).estimates[gate.name] for by in numbers]
@@ -79,6 +81,9 @@ def _of_slices(gate: Gate, findings: Findings, differences: Differences | None) 
     values = _values_of(estimates, gate.end, findings.run.ci_level)
     if differences is None:
         keys = [findings.slice_keys(by) for by in numbers]
+        if gate.name == Audited.LABELLED_SHARE:
+            unlabelled = [findings.unlabelled_slices(by) for by in numbers]
+            keys, values = [*keys, *unlabelled], [*values, *(np.zeros(len(some)) for some in unlabelled)]
     else:
         keys = [findings.slice_keys(by, differences.slice_changes(gate.name, by).candidate.slices) for by in numbers]
         # A slice that is gone has changed by more than any number can say.

@@ -28,6 +28,11 @@ def differing_key(role: Role) -> str:
     return f"differing {role}"
 
 
+def disagreeing_key(column: str) -> str:
+    """Rows whose two tables have different values in this column of a --by."""
+    return f"disagreeing {column}"
+
+
 def split_key(table: int) -> str:
     """Ids of which --where removed some rows of this table, and kept others."""
     return f"split {table}"

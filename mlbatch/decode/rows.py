@@ -9,17 +9,18 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.arrays import Array, filled_cells, null_mask, plain, text_array, to_polars
-from mlbatch.batch import Batch, Column, Field, Lists, hashed, slice_field
+from mlbatch.batch import Batch, Column, Field, Lists, hashed
 from mlbatch.decode.audit_keys import AuditKey
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.decoders import Decoded, decode, with_empty_rows
 from mlbatch.decode.faults import BadCell, first_true
+from mlbatch.decode.gaps import Gap, NoteGap
 from mlbatch.decode.ids import IdKind, as_bytes, decode_id, null_ids
 from mlbatch.decode.names import Names
 from mlbatch.decode.numbers import as_weights
 from mlbatch.decode.reading import LabelKind, Layout, Reading, Role
 from mlbatch.decode.revisions import LateColumns, LateRows, Revision
-from mlbatch.decode.side import Scale, Side
+from mlbatch.decode.side import PREDICTIONS_TABLE, Scale, Side
 from mlbatch.decode.slices import decode_slice
 from mlbatch.errors import DataError, listed
 from mlbatch.settings import Policy
@@ -39,6 +40,7 @@ class Rows:
     live: Array | None  # None where all are.
     first: int  # The first row's number in the whole table.
     null_ids: Array | None = None
+    no_truth: Array | None = None  # In a table of labels, where a null may stand in their place.
     folder: int = 0  # A hash of the folder keys, where ids may repeat from one folder to another.
 
     @property
@@ -61,6 +63,7 @@ class RowReader:
     slice_names: dict[str, Names]
     checkpoint: Callable[[], None]
     note: Callable[[str, int, list[str]], None]  # Tells the audit a kind, a count and examples.
+    note_gap: NoteGap
     threads: bool = False
     numbered: bool = False  # Whether the rows' numbers in the table matter.
 
@@ -91,6 +94,7 @@ class RowReader:
                 live=np.zeros(chunk.rows, bool),
                 first=chunk.first,
                 null_ids=no_id,
+                no_truth=np.zeros(chunk.rows, bool) if self.side.marks_null_truth else None,
             )
 
     def _chunks(self, partitions: Iterable[Partition], projection: Projection) -> Iterator[Chunk]:
@@ -144,8 +148,9 @@ class RowReader:
             for sign, count in watch.signs(chunk).items():
                 self.note(watch.audit_key(side.table, sign), count, [])
         live_rows = chunk.picked  # Their numbers in the whole chunk; None for all.
-        if nulls is not None and side.nulls is Policy.SKIP:
-            not_null = np.flatnonzero(~nulls)
+        no_truth = self._null_truth(batch, nulls.get(Role.TRUTH), live_rows, whole.rows)
+        if nulls and side.nulls is Policy.SKIP:
+            not_null = np.flatnonzero(~np.logical_or.reduce(list(nulls.values())))
             batch = batch.take(not_null)
             live_rows = not_null if live_rows is None else live_rows[not_null]
         return Rows(
@@ -153,8 +158,21 @@ class RowReader:
             live=_as_mask(live_rows, whole.rows),
             first=whole.first,
             null_ids=no_id,
+            no_truth=no_truth,
             folder=self._folder_hash(whole),
         )
+
+    def _null_truth(self, batch: Batch, is_null: Array | None, live_rows: Array | None, rows: int) -> Array | None:
+        """One table notes these gaps at once. A table of labels marks them, to be noted beside the predictions."""
+        if self.side.marks_null_truth:
+            marked = np.zeros(rows, bool)
+            marked[slice(None) if live_rows is None else live_rows] = False if is_null is None else is_null
+            return marked
+        if is_null is not None and self.side.table == PREDICTIONS_TABLE and not self.side.long:
+            self.note_gap(Gap.UNLABELLED, batch.per_row, is_null)
+            if self.side.nulls is Policy.EMPTY:
+                self.note_gap(Gap.FILLED, batch.per_row, is_null)
+        return None
 
     @contextmanager
     def _in_column(self, chunk: Chunk, column: str) -> Iterator[None]:
@@ -202,25 +220,24 @@ class RowReader:
             self.note(AuditKey.NULL_IDS, int(counted.sum()), [example])
         return ~no_id if live is None else live & ~no_id
 
-    def _decode_live(self, chunk: Chunk) -> tuple[Batch, Array | None]:
-        """The batch, and its rows that have a null in place of some labels."""
+    def _decode_live(self, chunk: Chunk) -> tuple[Batch, dict[Role, Array]]:
+        """The batch, and for each role that has any, the rows with a null in place of its labels."""
         lists: dict[str, Lists] = {}
-        null_masks = []
+        nulls = {}
         for reading in self.side.readings:
             decoded = self._decode_entries(reading, chunk)
             lists[str(reading.role)] = decoded.lists
             if decoded.listed is not None:
                 lists[reading.role.listed] = decoded.listed
             if decoded.nulls is not None and decoded.nulls.any():
-                null_masks.append(decoded.nulls)
+                nulls[reading.role] = decoded.nulls
                 if reading.role is Role.TRUTH and not reading.long:
                     self.note(AuditKey.NULL_TRUTH, int(decoded.nulls.sum()), [])
         if self.side.ranked and Role.PRED in lists:
             pred = lists[Role.PRED]  # The earlier a label stands, the higher its score.
             lists[Role.SCORE] = Lists(pred.offsets, pred.codes, -pred.places().astype(np.float32))
-        nulls = np.logical_or.reduce(null_masks) if null_masks else None
-        if nulls is not None:
-            self.note(AuditKey.NULL_ROWS, int(nulls.sum()), [])
+        if nulls:
+            self.note(AuditKey.NULL_ROWS, int(np.logical_or.reduce(list(nulls.values())).sum()), [])
         return Batch(chunk.rows, lists, self._per_row(chunk)), nulls
 
     def _decode_entries(self, reading: Reading, chunk: Chunk) -> Decoded:
@@ -262,10 +279,10 @@ class RowReader:
     def _per_row(self, chunk: Chunk) -> dict[str, Array]:
         side = self.side
         values: dict[str, Array] = {}
-        for name in side.slices:
-            with self._in_column(chunk, name):
-                values[slice_field(name)] = decode_slice(
-                    chunk.column(name), side.text_types.get(name), self.slice_names[name]
+        for each in side.slices:
+            with self._in_column(chunk, each.column):
+                values[each.field] = decode_slice(
+                    chunk.column(each.column), side.text_types.get(each.column), self.slice_names[each.name]
                 )
         if side.weight:
             with self._in_column(chunk, side.weight):
@@ -274,7 +291,7 @@ class RowReader:
             with self._in_column(chunk, side.unit):
                 values[Field.UNIT] = _unit_hashes(chunk.column(side.unit))
         if side.ids_are_scoped and (side.keys or side.slices):
-            slices = [self.slice_names[name].hashes_of(values[slice_field(name)]) for name in side.slices]
+            slices = [self.slice_names[each.name].hashes_of(values[each.field]) for each in side.slices]
             folder = np.full(chunk.rows, self._folder_hash(chunk), np.uint64)
             values[Field.SCOPE] = hashed(folder, *slices) if slices else folder
         return values

@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 
 from mlbatch.decode.ids import IdKind
 from mlbatch.decode.reading import Layout, Reading
+from mlbatch.decode.slices import SliceColumn
 from mlbatch.decode.watches import Watch
 from mlbatch.settings import Policy
 from mlbatch.sources.projection import CHUNK_CELLS, CHUNK_ROWS, Lookout, Projection
@@ -33,7 +34,7 @@ class Side:
     id_kinds: tuple[IdKind, ...] = ()
     # For an `id` column that no option named: it may repeat in another folder, or another slice.
     ids_are_scoped: bool = False
-    slices: tuple[str, ...] = ()
+    slices: tuple[SliceColumn, ...] = ()
     weight: str | None = None
     unit: str | None = None
     conditions: tuple[Condition, ...] = ()
@@ -48,6 +49,11 @@ class Side:
     @property
     def long(self) -> bool:
         return any(reading.long for reading in self.readings)
+
+    @property
+    def marks_null_truth(self) -> bool:
+        """Whether its rows say that their truth is null. A table with its own predictions need tell no other."""
+        return self.table != PREDICTIONS_TABLE and self.nulls is not Policy.ERROR and not self.long
 
     def entry_conditions(self, reading: Reading) -> list[Condition]:
         """Those on a long table's labels or scores. They remove entries, and leave each id its row."""
@@ -64,16 +70,18 @@ class Side:
         wide = [name for reading in self.readings if reading.layout is Layout.WIDE for name in reading.columns]
         tested = [name for condition in self.conditions for name in condition.columns.values()]
         needed = [name for reading in self.readings for name in reading.all_columns]
-        needed += [*self.ids, *self.slices, *filter(None, (self.weight, self.unit)), *tested]
-        watched = [*self.unseen, *(name for watch in self.watches for name in watch.columns)]
+        sliced = [each.column for each in self.slices if not each.is_spare]
+        spares = [each.column for each in self.slices if each.is_spare]
+        needed += [*self.ids, *sliced, *filter(None, (self.weight, self.unit)), *tested]
+        optional = [*self.unseen, *spares, *(name for watch in self.watches for name in watch.columns)]
         repeating = [reading.label_column for reading in listlike if not _splits_text(reading)]
         width = max((reading.width or 1 for reading in listlike if reading.layout is Layout.DENSE), default=1)
         return Projection(
-            tuple(name for name in dict.fromkeys([*needed, *watched]) if name not in self.keys),
-            coded=frozenset([*repeating, *self.slices]) - {*self.ids, self.unit},
+            tuple(name for name in dict.fromkeys([*needed, *optional]) if name not in self.keys),
+            coded=frozenset([*repeating, *sliced, *spares]) - {*self.ids, self.unit},
             cells=frozenset(name for reading in listlike for name in reading.all_columns),
             numbers=frozenset(wide) - {*tested},
-            optional=frozenset(watched) - {*needed},
+            optional=frozenset(optional) - {*needed},
             lookout=self.lookout,
             most_rows=max(1, min(CHUNK_ROWS, CHUNK_CELLS // width)),
             threads=threads,

@@ -1,6 +1,7 @@
 """Slice values as text, which is the same whatever type a file gave them."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import StrEnum, auto
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.arrays import Array, dictionary_of, is_text, normalised, plain, to_polars
-from mlbatch.batch import look_up
+from mlbatch.batch import look_up, slice_field, spare_field
 from mlbatch.decode.codes import are_whole
 from mlbatch.decode.faults import BadCell
 from mlbatch.decode.names import Names
@@ -26,6 +27,19 @@ class SliceKind(StrEnum):
     NUMBER = auto()  # Integers if every value is one, and else floats.
     BOOLEAN = auto()
     TEXT = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SliceColumn:
+    """A column of some --by, as one table has it."""
+
+    name: str  # In the run. The table may spell it otherwise.
+    column: str
+    is_spare: bool = False  # The rows are sliced by the other table's. This one serves the ids which that lacks.
+
+    @property
+    def field(self) -> str:
+        return spare_field(self.name) if self.is_spare else slice_field(self.name)
 
 
 _TEXT_KINDS = {TextType.NUMBER: SliceKind.NUMBER, TextType.BOOLEAN: SliceKind.BOOLEAN}

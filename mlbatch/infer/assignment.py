@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.decode.reading import Role
+from mlbatch.decode.slices import SliceColumn
 from mlbatch.errors import UsageError, listed
 from mlbatch.infer import columns
 from mlbatch.infer.columns import UnknownColumn, find_column
@@ -13,7 +14,7 @@ from mlbatch.infer.draft import Draft
 from mlbatch.infer.sample import Sampler
 from mlbatch.infer.scores import holds_scores
 from mlbatch.infer.styles import holds_one_number
-from mlbatch.settings import LayoutOption, Settings, flag_name
+from mlbatch.settings import LayoutOption, Policy, Settings, flag_name
 from mlbatch.sources.projection import spelt_as
 from mlbatch.where.conditions import TABLE_NAMES, Condition
 
@@ -91,6 +92,26 @@ def assign_groups(drafts: list[Draft], settings: Settings) -> tuple[tuple[str, .
         draft, found = _owner(drafts, settings.ci_unit, "--ci-unit")
         draft.unit = found
     return tuple(dict.fromkeys(crosses))
+
+
+def assign_spares(drafts: list[Draft], settings: Settings) -> None:
+    """An id that one table lacks has no value in that table's slice columns, but may have one in the other's."""
+    if len(drafts) == 1 or {settings.missing_pred, settings.missing_truth, settings.nulls} == {Policy.ERROR}:
+        return
+    predictions, labels = drafts
+    for owner, other in ((labels, predictions), (predictions, labels)):
+        for name in owner.slices:
+            if name in owner.ids:
+                other.spares.append(SliceColumn(name=name, column=other.ids[owner.ids.index(name)], is_spare=True))
+            elif other is predictions and (column := _plain_column(name, predictions)):
+                other.spares.append(SliceColumn(name=name, column=column, is_spare=True))
+
+
+def _plain_column(name: str, draft: Draft) -> str | None:
+    column = spelt_as(name, draft.table.columns)
+    if column is None or column in draft.label_columns or pa.types.is_nested(draft.table.type_of(column)):
+        return None
+    return column
 
 
 def assign_conditions(drafts: list[Draft], conditions: list[Condition]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from mlbatch.decode.codes import Vocabulary
 from mlbatch.decode.reading import Reading, Role
+from mlbatch.decode.slices import SliceColumn
 from mlbatch.infer.columns import Selection
 from mlbatch.infer.sample import Sample, Sampler
 from mlbatch.settings import Settings
@@ -22,6 +23,7 @@ class Draft:
     ids: list[str] = field(default_factory=list)
     ids_are_scoped: bool = False
     slices: list[str] = field(default_factory=list)
+    spares: list[SliceColumn] = field(default_factory=list)
     weight: str | None = None
     unit: str | None = None
     conditions: list[Condition] = field(default_factory=list)
@@ -65,7 +67,9 @@ class Draft:
     @cached_property
     def text_types(self) -> dict[str, TextType]:
         """Of the columns that --where and --by use. They are typed by all rows, not by those that pass."""
-        names = list(dict.fromkeys([*self.tested, *self.slices]))
+        return self.text_types_of(list(dict.fromkeys([*self.tested, *self.slices])))
+
+    def text_types_of(self, names: list[str]) -> dict[str, TextType]:
         types = {name: self.table.key_types[name] for name in names if name in self.table.key_types}
         if self.table.format.is_text and (stored := [name for name in names if name not in types]):
             sample = Sampler(self.table).sample(stored)

@@ -9,7 +9,7 @@ from mlbatch.decode.codes import Codebook
 from mlbatch.decode.ids import IdKind, id_kind
 from mlbatch.decode.reading import Layout, Reading, Role
 from mlbatch.decode.side import PREDICTIONS_TABLE, Side
-from mlbatch.decode.slices import slice_kind
+from mlbatch.decode.slices import SliceColumn, slice_kind
 from mlbatch.errors import UsageError
 from mlbatch.infer import assignment, columns
 from mlbatch.infer.draft import Draft
@@ -48,6 +48,7 @@ def infer(tables: list[Table], settings: Settings, conditions: list[Condition]) 
     by = assignment.assign_groups(drafts, settings)
     assignment.assign_conditions(drafts, conditions)
     assignment.assign_roles(drafts, settings)
+    assignment.assign_spares(drafts, settings)
     declared = declared_vocabulary(drafts, settings)
     for draft in drafts:
         draft.declared = declared
@@ -124,11 +125,11 @@ def _side(number: int, draft: Draft, id_kinds: tuple[IdKind, ...]) -> Side:
         keys=tuple(draft.table.keys),
         ids=tuple(draft.ids),
         id_kinds=id_kinds,
-        slices=tuple(draft.slices),
+        slices=(*(SliceColumn(name=name, column=name) for name in draft.slices), *draft.spares),
         weight=draft.weight,
         unit=draft.unit,
         conditions=tuple(draft.conditions),
-        text_types=draft.text_types,
+        text_types=draft.text_types | draft.text_types_of([spare.column for spare in draft.spares]),
         unseen=tuple(dict.fromkeys([*draft.unseen, *unseen])),
         watches=watches_for(draft),
         nulls=draft.settings.nulls,

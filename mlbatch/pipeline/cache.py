@@ -65,18 +65,31 @@ class Cache:
             by, _, name = path.partition("/")
             statistics.setdefault(int(by), {})[name] = pl.read_ipc(entry.read(path))
         order = IdOrder([(folder, first, last) for folder, first, last in rest["spans"]], rest["rising"])
-        return Partial(statistics=statistics, audit=Audit(Counter(rest["counts"]), rest["examples"]), id_order=order)
+        return Partial(
+            statistics=statistics,
+            gaps={by: pl.read_ipc(entry.read(f"gaps/{by}")) for by in rest["gaps"]},
+            audit=Audit(Counter(rest["counts"]), rest["examples"]),
+            id_order=order,
+        )
 
     def put(self, key: str, partial: Partial) -> None:
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as entry:
-            rest = vars(partial.audit) | vars(partial.id_order) | {"statistics": self.needed}
+            rest = (
+                vars(partial.audit) | vars(partial.id_order) | {"statistics": self.needed, "gaps": list(partial.gaps)}
+            )
             entry.writestr("rest", json.dumps(rest))
             for by, frames in partial.statistics.items():
                 for name, frame in frames.items():
-                    entry.writestr(path_in_entry(by, name), frame.write_ipc(None, compression="lz4").getvalue())
+                    entry.writestr(path_in_entry(by, name), _as_bytes(frame))
+            for by, frame in partial.gaps.items():
+                entry.writestr(f"gaps/{by}", _as_bytes(frame))
         name = key if self._open(key) is None else self._beside(key)
         (self.folder / f"{name}{CACHE_ENDING}").write(_checksum(name, buffer.getvalue()) + buffer.getvalue())
+
+
+def _as_bytes(frame: pl.DataFrame) -> bytes:
+    return frame.write_ipc(None, compression="lz4").getvalue()
 
 
 def path_in_entry(by: int, statistic: str) -> str:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from mlbatch.align.audit import Audit
 from mlbatch.align.repeats import IdHashes, have_repeats
 from mlbatch.align.shards import RowSpill
 from mlbatch.align.zipping import NeedsJoin
@@ -15,7 +14,7 @@ from mlbatch.engine.graph import Engine
 from mlbatch.errors import NoRowsError
 from mlbatch.pipeline import tasks
 from mlbatch.pipeline.dividing import Divider
-from mlbatch.pipeline.partial import Partial, merge_within
+from mlbatch.pipeline.partial import Partial, merge_partials, merge_within
 from mlbatch.pipeline.plan import Job, Plan
 from mlbatch.pipeline.resources import Scratch
 from mlbatch.sources.projection import Lookout
@@ -108,7 +107,7 @@ class CountStage:
 
     def _count_joined(self) -> Partial:
         plan, tables = replace(self.job.plan, scratch=self.scratch.temporary()), self.job.tables
-        spills, audit = self._spill(plan, dict(enumerate(tables)), is_pruned=False)
+        spills, noted = self._spill(plan, dict(enumerate(tables)), is_pruned=False)
         for table, some in zip(tables, spills):
             if not some:
                 raise NoRowsError(f"{table.name} has no rows.")
@@ -127,13 +126,12 @@ class CountStage:
         found = counted.audit.counts
         if splitting := frozenset(side for side in (0, 1) if found[split_key(side)] and found[emptied_key(side)]):
             counted = self._join(replace(plan, splits_ids=splitting), spills)
-        counted.audit.absorb(audit)
-        return counted
+        return merge_partials(plan.recipe.schemas, [counted, noted])
 
     def _join(self, plan: Plan, spills: list[list[RowSpill]]) -> Partial:
         return self._fold("Joining", tasks.count_shards, self._divider.shard_tasks(spills, plan.room.budget), plan)
 
-    def _spill(self, plan: Plan, tables: dict[int, Table], *, is_pruned: bool) -> tuple[list[list[RowSpill]], Audit]:
+    def _spill(self, plan: Plan, tables: dict[int, Table], *, is_pruned: bool) -> tuple[list[list[RowSpill]], Partial]:
         # About one shard for each megabyte. A join takes as many of them at once as their real sizes allow.
         megabytes = sum(file.size for table in self.job.tables for file in table.files) >> 20
         shards = 1 << min(max(megabytes.bit_length(), 6), 15)
@@ -143,8 +141,7 @@ class CountStage:
             for some in self._divider.packs(table, self._divider.task_bytes)
         ]
         spills: list[list[RowSpill]] = [[] for _ in self.job.tables]
-        total = Audit()
-        for item, (some, audit) in zip(items, self.engine.map("Spilling ids", tasks.spill, items, plan)):
+        results = self.engine.map("Spilling ids", tasks.spill, items, plan)
+        for item, (some, _) in zip(items, results):
             spills[item.side] += some
-            total.absorb(audit)
-        return spills, total
+        return spills, merge_partials({}, [noted for _, noted in results])

@@ -3,9 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import polars as pl
+
 from mlbatch.align.audit import Audit
 from mlbatch.align.repeats import IdHashes, IdOrder
 from mlbatch.stats.curves.writing import ScoreSpill
+from mlbatch.stats.gaps import merged_gaps
 from mlbatch.stats.room import NeedsShuffle
 from mlbatch.stats.schema import WHOLE_RUN, Frames, Schema
 from mlbatch.stats.slice_shuffle import CounterSpill
@@ -15,6 +18,7 @@ from mlbatch.stats.summing import merged
 @dataclass(kw_only=True)
 class Partial:
     statistics: dict[int, Frames] = field(default_factory=dict)  # Of the whole run, and of each --by.
+    gaps: dict[int, pl.DataFrame] = field(default_factory=dict)  # Of each --by that has any.
     audit: Audit = field(default_factory=Audit)
     id_order: IdOrder = field(default_factory=IdOrder)
     id_hashes: IdHashes = field(default_factory=IdHashes)
@@ -41,6 +45,8 @@ def merge_partials(schemas: Mapping[str, Schema], partials: Sequence[Partial]) -
     total = Partial()
     for by in dict.fromkeys(by for partial in partials for by in partial.statistics):
         total.statistics[by] = _merged_frames(schemas, [partial.statistics.get(by, {}) for partial in partials])
+    for by in {by for partial in partials for by in partial.gaps}:
+        total.gaps[by] = merged_gaps(partial.gaps[by] for partial in partials if by in partial.gaps)
     for partial in partials:
         total.audit.absorb(partial.audit)
         total.id_order.absorb(partial.id_order)

@@ -7,7 +7,6 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.align.audit import Policies
-from mlbatch.batch import slice_field
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.names import Names
 from mlbatch.decode.reading import Layout, Role
@@ -63,7 +62,7 @@ class Plan:
         if not self.room.on_cluster:
             return {}
         labels = {} if self.codebook.is_portable else {"labels": self.codebook.names}
-        return labels | {slice_field(column): names for column, names in self.slice_names.items()}
+        return labels | {each.field: self.slice_names[each.name] for side in self.sides for each in side.slices}
 
     @property
     def fingerprint(self) -> str:

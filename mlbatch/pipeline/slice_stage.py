@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 
+import polars as pl
+
 from mlbatch.analysis.figures import Figures, Finisher
+from mlbatch.decode.audit_keys import AuditKey, disagreeing_key
+from mlbatch.decode.side import PREDICTIONS_TABLE
 from mlbatch.engine.graph import Engine
 from mlbatch.pipeline.partial import Partial
 from mlbatch.pipeline.plan import Job
 from mlbatch.pipeline.resources import Scratch
 from mlbatch.prepare.slicing import FEW_SLICES
 from mlbatch.runs.run import Run, Slices
+from mlbatch.stats.gaps import NO_GAPS
 from mlbatch.stats.parts import HeldPart, Part, SliceFrames
 from mlbatch.stats.schema import ROWS, WHOLE_RUN
 from mlbatch.stats.slice_shuffle import Reader, SpilledPart, spilled_parts
@@ -33,10 +38,20 @@ def gather_slices(job: Job, counted: Partial, engine: Engine, scratch: Scratch) 
             kinds=tuple(job.inference.slice_kinds[column] for column in slicing.columns),
             statistics=frozenset(statistic.name for statistic in recipe.sliced),
             parts=tuple(parts),
+            gaps=_gaps(job, counted, by),
             folders=scratch.lasting_folders,
         )
         gathered.append(slices)
     return gathered
+
+
+def _gaps(job: Job, counted: Partial, by: int) -> pl.DataFrame | None:
+    """Unknown unless the predictions say which slice an unlabelled row is in, and the labels agree on the rest."""
+    counts, columns = counted.audit.counts, job.plan.recipe.slicings[by].columns
+    of_predictions = {each.name for each in job.plan.sides[PREDICTIONS_TABLE].slices}
+    can_tell = all(name in of_predictions and not counts[disagreeing_key(name)] for name in columns)
+    has_unlabelled = counts[AuditKey.MISSING_TRUTH] or counts[AuditKey.NULL_TRUTH]
+    return counted.gaps.get(by, NO_GAPS) if can_tell or not has_unlabelled else None
 
 
 def _spilled_parts(job: Job, counted: Partial, by: int) -> list[SpilledPart]:

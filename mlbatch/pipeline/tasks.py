@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from mlbatch.align.audit import Audit
+from mlbatch.align.audit import Audit, note_disagreeing_slices
 from mlbatch.align.join import Joiner
 from mlbatch.align.repeats import IdHashes, range_has_repeats
 from mlbatch.align.shards import RowSpill, spill_rows
@@ -20,6 +20,7 @@ from mlbatch.sources.table import Partition
 from mlbatch.stats.counting import Counting
 from mlbatch.stats.curves.sweeping import Sweep, last_curve_weight, run_sweep
 from mlbatch.stats.curves.writing import ScoreWriter
+from mlbatch.stats.gaps import GapCounting
 from mlbatch.stats.room import NeedsShuffle
 from mlbatch.stats.schema import WHOLE_RUN
 from mlbatch.stats.slice_shuffle import spill_counters
@@ -30,11 +31,11 @@ _MERGE_EVERY = 64
 
 def count_in_place(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Partial:
     """The partitions of one table, or the same rows of two."""
-    partial = Partial()
-    streams = [_reader(plan, side, partial.audit).read(some) for side, some in enumerate(partitions)]
-    rows = streams[0] if len(streams) == 1 else zipped(streams[0], streams[1], plan.keyed)
+    partial, gaps = Partial(), GapCounting(plan.recipe.slicings, plan.room)
+    streams = [_reader(plan, side, partial.audit, gaps).read(some) for side, some in enumerate(partitions)]
+    rows = streams[0] if len(streams) == 1 else zipped(streams[0], streams[1], plan.keyed, gaps.note)
     batches = in_place(rows, partial.id_order, plan.numbered)
-    return _count(plan, _hashing_ids(plan, batches, partial.id_hashes) if plan.hashes_ids else batches, partial)
+    return _count(plan, _hashing_ids(plan, batches, partial.id_hashes) if plan.hashes_ids else batches, partial, gaps)
 
 
 def _hashing_ids(plan: Plan, batches: Iterable[Batch], hashes: IdHashes) -> Iterator[Batch]:
@@ -101,23 +102,30 @@ class SpillTask:
     is_pruned: bool  # Whether --where ruled these files out, so that only their ids matter.
 
 
-def spill(plan: Plan, task: SpillTask) -> tuple[list[RowSpill], Audit]:
+def spill(plan: Plan, task: SpillTask) -> tuple[list[RowSpill], Partial]:
     assert plan.scratch is not None
-    audit = Audit()
-    reader = _reader(plan, task.side, audit)
+    audit, gaps = Audit(), GapCounting(plan.recipe.slicings, plan.room)
+    reader = _reader(plan, task.side, audit, gaps)
     rows = reader.read_removed(task.partitions) if task.is_pruned else reader.read(task.partitions)
     return list(
         spill_rows(rows, plan.scratch, task.shards, plan.room.budget, plan.local_codes, len(plan.sides) > 1)
-    ), audit
+    ), Partial(audit=audit, gaps=gaps.finish())
 
 
 def count_shards(plan: Plan, item: tuple[Sequence[Sequence[RowSpill]], int]) -> Partial:
     spills, shards = item
-    partial = Partial()
+    partial, gaps = Partial(), GapCounting(plan.recipe.slicings, plan.room)
     joiner = Joiner(
-        plan.sides, plan.policies, plan.slice_names, plan.local_codes, plan.room.budget, partial.audit, plan.splits_ids
+        plan.sides,
+        plan.policies,
+        plan.slice_names,
+        plan.local_codes,
+        plan.room.budget,
+        partial.audit,
+        gaps.note,
+        plan.splits_ids,
     )
-    return _count(plan, (joiner.join(spills, shard) for shard in range(shards)), partial)
+    return _count(plan, (joiner.join(spills, shard) for shard in range(shards)), partial, gaps)
 
 
 def weigh(_: None, sweep: Sweep) -> Array:
@@ -128,19 +136,20 @@ def sweep_range(_: None, sweep: Sweep) -> tuple[Array, pl.DataFrame | None]:
     return run_sweep(sweep)
 
 
-def _reader(plan: Plan, side: int, audit: Audit) -> RowReader:
+def _reader(plan: Plan, side: int, audit: Audit, gaps: GapCounting) -> RowReader:
     return RowReader(
         side=plan.sides[side],
         codebook=plan.codebook,
         slice_names=plan.slice_names,
         checkpoint=checkpoint,
         note=audit.note,
+        note_gap=gaps.note,
         threads=plan.spare_cores,
         numbered=plan.numbered,
     )
 
 
-def _count(plan: Plan, batches: Iterable[Batch], partial: Partial) -> Partial:
+def _count(plan: Plan, batches: Iterable[Batch], partial: Partial, gaps: GapCounting) -> Partial:
     recipe, writer = plan.recipe, None
     if recipe.curves and plan.scratch is not None:
         writer = ScoreWriter(
@@ -155,5 +164,6 @@ def _count(plan: Plan, batches: Iterable[Batch], partial: Partial) -> Partial:
         checkpoint()
         if batch.lists:  # A check for repeated ids moves no labels.
             counting.add(batch)
-    partial = replace(partial, statistics=counting.finish(), counter_spills=counting.counter_spills)
+            note_disagreeing_slices(plan.sides, batch, partial.audit)
+    partial = replace(partial, statistics=counting.finish(), counter_spills=counting.counter_spills, gaps=gaps.finish())
     return replace(partial, score_spills=[] if writer is None else writer.spills).within(plan.room.most_counters)

@@ -1,10 +1,12 @@
 """The group of each row: its slice under one --by, and its bucket for intervals."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import polars as pl
 
 from mlbatch.arrays import Array, extent
-from mlbatch.batch import Batch, Field, look_up, numbered, slice_field
+from mlbatch.batch import Batch, Field, look_up, numbered, slice_field, spare_field
 from mlbatch.decode.names import Names
 from mlbatch.decode.slices import JOINER
 from mlbatch.errors import UsageError, listed
@@ -30,7 +32,15 @@ class Slicing:
         return Slicing, (self.columns, self.column_names)  # Codes mean nothing in another process.
 
     def codes(self, batch: Batch) -> Array:
-        by_column = [batch.per_row[slice_field(column)] for column in self.columns]
+        return self._codes([batch.per_row[slice_field(column)] for column in self.columns])
+
+    def codes_of_rows(self, per_row: Mapping[str, Array], rows: Array) -> Array | None:
+        """From either table's columns. None if these rows come from a table that lacks one."""
+        found = [per_row.get(slice_field(column), per_row.get(spare_field(column))) for column in self.columns]
+        by_column = [codes[rows] for codes in found if codes is not None]
+        return self._codes(by_column) if len(by_column) == len(found) else None
+
+    def _codes(self, by_column: list[Array]) -> Array:
         codes = by_column[0] if len(by_column) == 1 else self._crossed(by_column)
         self._refuse_too_many(codes)
         return codes

@@ -69,9 +69,10 @@ def _records(subject: Subject) -> Iterator[Record]:
 def _result_records(findings: Findings) -> Iterator[Record]:
     document = findings.document()
     yield Record("overall", None, "labels", document["labels"])
-    yield from _group_records("overall", document)
+    with_share = findings.run.conventions.allows_unlabelled
+    yield from _group_records("overall", document | {"labelled_share": findings.labelled_share}, with_share=with_share)
     for entry in document["slices"]:
-        yield from _group_records("slice", entry)
+        yield from _group_records("slice", entry, with_share=with_share)
     for row in document["per_label"]:
         for name, value in row.items():
             if name != "label" and not name.endswith(("_lower", "_upper")):
@@ -81,10 +82,12 @@ def _result_records(findings: Findings) -> Iterator[Record]:
         yield Record("confusion", {"missed": pair["missed"], "predicted": pair["predicted"]}, "rows", pair["rows"])
 
 
-def _group_records(scope: str, entry: dict[str, Any]) -> Iterator[Record]:
+def _group_records(scope: str, entry: dict[str, Any], *, with_share: bool) -> Iterator[Record]:
     yield Record(scope, entry.get("by"), "rows", entry["rows"])
     for name, value in entry["metrics"].items():
         yield Record(scope, entry.get("by"), name, value, entry["intervals"].get(name))
+    if with_share:
+        yield Record(scope, entry.get("by"), "labelled_share", entry["labelled_share"])
 
 
 def _key_text(key: Any) -> str:

@@ -12,7 +12,7 @@ from mlbatch.analysis.findings import Findings
 from mlbatch.errors import counted
 from mlbatch.metrics.catalog import CHOU
 from mlbatch.metrics.metric import Better, Metric
-from mlbatch.report.wording import amount, name_of, shown
+from mlbatch.report.wording import amount, name_of, percent, shown
 
 _SLICE_METRICS = ("f1_micro", "f1_macro", "exact_match", "map", "roc_auc_macro")
 _SHORT = {"average_precision": "AP", "roc_auc": "AUC", "specificity": "specif."}
@@ -195,11 +195,14 @@ def _slices(findings: Findings, by: int, space: Space) -> Section:
         order = figures.select(pl.arg_sort_by(goodness, -pl.col("rows"), nulls_last=True, maintain_order=True))
         keys, figures = (frame[order.to_series().head(most)] for frame in (keys, figures))
     slices = [", ".join(map(name_of, row)) for row in keys.rows()]
+    sizes = [("rows", list(map(shown, figures["rows"])))]
+    if (figures["labelled_share"] < 1).any():
+        sizes.append(("labelled", list(map(percent, figures["labelled_share"]))))
     if len(slices) <= _FEW_SLICES and not run.ci_level:
-        rows = [[name, *map(shown, figures[name])] for name in ("rows", *names)]
+        rows = [[name, *cells] for name, cells in sizes] + [[name, *map(shown, figures[name])] for name in names]
         return Section(title, ["metric", *slices], rows, topic=Topic.SLICES)
 
-    columns = [("slice", slices), *((name, list(map(shown, figures[name]))) for name in ("rows", main.name))]
+    columns = [("slice", slices), *sizes, (main.name, list(map(shown, figures[main.name])))]
     if run.ci_level:
         ends = figures[f"{main.name}_lower", f"{main.name}_upper"].rows()
         columns.append(("interval", [shown(None if lower is None else [lower, upper]) for lower, upper in ends]))

@@ -26,6 +26,15 @@ def amount(value: float, signed: bool = False) -> str:
     return f"{value:+.4g}" if signed else f"{value:.4g}"
 
 
+def percent(share: float | None) -> str:
+    """Rounding never makes some into none, or most into all."""
+    if share is None:
+        return "n/a"
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else f"{min(share, 0.999):.1%}"
+
+
 def name_of(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name_of(key)}={name_of(each)}" for key, each in value.items())[: 3 * _LONGEST_NAME]

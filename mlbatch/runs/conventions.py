@@ -68,6 +68,10 @@ class Conventions:
             self, zero_division=zero_division or self.zero_division, both_empty=both_empty or self.both_empty
         )
 
+    @property
+    def allows_unlabelled(self) -> bool:
+        return self.missing_truth is not Policy.ERROR or self.nulls is not Policy.ERROR
+
     def to_dict(self) -> dict[str, Any]:
         return {name: _as_json(value) for name, value in vars(self).items()}
 

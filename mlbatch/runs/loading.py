@@ -8,7 +8,7 @@ import polars as pl
 
 from mlbatch.errors import DataError, RunError, UsageError
 from mlbatch.runs.label_set import LabelSet
-from mlbatch.runs.manifest import RUN_FORMAT, Manifest, run_from
+from mlbatch.runs.manifest import RUN_FORMAT, Manifest, implied_gaps, run_from
 from mlbatch.runs.migrations import EARLIER_FORMATS, migrated
 from mlbatch.runs.run import Run, Slices
 from mlbatch.sources.listing import RUN_MANIFEST, STATISTIC_ENDING
@@ -60,7 +60,7 @@ def _read_run(folder: Location) -> Run:
             manifest,
             statistics=_read_frames(folder, manifest["statistics"]),
             labels=_read_labels(folder, manifest["labels"]),
-            slices=tuple(_read_slices(folder, entry) for entry in manifest["slices"]),
+            slices=tuple(_read_slices(folder, entry, manifest) for entry in manifest["slices"]),
         )
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, FileNotFoundError) as error:
         raise DataError(f"The saved run {folder} is damaged: it lacks {error}.") from None
@@ -83,7 +83,7 @@ def _read_labels(folder: Location, entry: _Entry) -> LabelSet:
     return LabelSet.of(pl.read_parquet(_checked_bytes(folder, entry["labels"]))["label"])
 
 
-def _read_slices(folder: Location, entry: _Entry) -> Slices:
+def _read_slices(folder: Location, entry: _Entry, manifest: Manifest) -> Slices:
     first = entry["parts"][0]
     parts: list[Part]
     if len(entry["parts"]) == 1:
@@ -96,6 +96,7 @@ def _read_slices(folder: Location, entry: _Entry) -> Slices:
         kinds=tuple(entry["kinds"]),
         statistics=frozenset(first["statistics"]),
         parts=tuple(parts),
+        gaps=pl.read_parquet(_checked_bytes(folder, entry["gaps"])) if "gaps" in entry else implied_gaps(manifest),
         folders=tuple(folders),
     )
 

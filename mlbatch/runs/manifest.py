@@ -3,11 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
+import polars as pl
+
 from mlbatch.metrics.lookup import find_metric
 from mlbatch.runs.conventions import Conventions
 from mlbatch.runs.label_set import LabelSet
 from mlbatch.runs.run import Run, Slices
 from mlbatch.runs.stored_metrics import description_of, stored_metric
+from mlbatch.stats.gaps import NO_GAPS
 from mlbatch.stats.schema import Frames, Schema
 from mlbatch.stats.statistic import Declaration
 
@@ -39,6 +42,12 @@ def run_from(manifest: Manifest, *, statistics: Frames, labels: LabelSet, slices
         conventions=Conventions.from_dict(manifest["conventions"]),
         **{name: manifest[name] for name in _PLAIN_FIELDS},
     )
+
+
+def implied_gaps(manifest: Manifest) -> pl.DataFrame | None:
+    """For slices that were saved without theirs: there are none if the whole run has none."""
+    has_gaps = any(manifest["audit"][kind] for kind in ("missing_pred", "missing_truth", "null_rows"))
+    return None if has_gaps else NO_GAPS
 
 
 def _declaration(stored: dict[str, Any]) -> Declaration:

@@ -14,6 +14,7 @@ from mlbatch.runs.matching import on_shared_labels
 from mlbatch.runs.run import Run, Slices
 from mlbatch.runs.stored_metrics import without_stored_metrics
 from mlbatch.stats.confusions import Confusions
+from mlbatch.stats.gaps import merged_gaps
 from mlbatch.stats.parts import DerivedPart, HeldPart, Part, SliceFrames, common_ranges, load_within
 from mlbatch.stats.schema import BUCKET, Frames, Schema
 from mlbatch.stats.statistic import Declaration
@@ -93,13 +94,15 @@ def _merged_slices(every: Sequence[Slices], schemas: Mapping[str, Schema], *, wi
         pieces = (piece.with_texts() for piece in load_within(sources, shards))
         return SliceFrames.from_texts(_merged_frames(pieces, schemas, with_buckets=with_buckets))
 
+    known_gaps = [slices.gaps for slices in every if slices.gaps is not None]
+    first = replace(every[0], statistics=names, gaps=merged_gaps(known_gaps) if len(known_gaps) == len(every) else None)
     ranges = common_ranges(sources)
     if len(ranges) == 1:
-        return replace(every[0], statistics=names, parts=(HeldPart(merge_within(ranges[0])),), folders=())
+        return replace(first, parts=(HeldPart(merge_within(ranges[0])),), folders=())
     counters = sum(part.counters for part in sources) // len(ranges)
     parts: list[Part] = [DerivedPart(partial(merge_within, shards), shards, counters) for shards in ranges]
     folders = tuple(folder for slices in every for folder in slices.folders)
-    return replace(every[0], statistics=names, parts=tuple(parts), folders=folders)
+    return replace(first, parts=tuple(parts), folders=folders)
 
 
 def _merged_audit(runs: Sequence[Run]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import polars as pl
 
 from mlbatch.runs.label_set import LabelSet
-from mlbatch.runs.manifest import Manifest, run_from
+from mlbatch.runs.manifest import Manifest, implied_gaps, run_from
 from mlbatch.runs.run import Run, Slices
 from mlbatch.stats.confusions import Confusions
 from mlbatch.stats.curves.statistic import CurvePoints, LabelCurves, PooledCurves
@@ -46,7 +46,11 @@ def _from_format_2(manifest: Manifest, frames: Frames) -> Run:
         kinds = tuple(manifest["slice_kinds"][column] for column in columns)
         slices.append(
             Slices(
-                columns=tuple(columns), kinds=kinds, statistics=frozenset(content.frames), parts=(HeldPart(content),)
+                columns=tuple(columns),
+                kinds=kinds,
+                statistics=frozenset(content.frames),
+                parts=(HeldPart(content),),
+                gaps=implied_gaps(manifest),
             )
         )
     manifest = manifest | {

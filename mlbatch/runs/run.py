@@ -27,6 +27,7 @@ class Slices:
     kinds: tuple[str, ...]  # How each column's values are given back.
     statistics: frozenset[str]
     parts: tuple[Part, ...]
+    gaps: pl.DataFrame | None  # Of the slices that have any, with or without rows. None where they are unknown.
     folders: tuple[ScratchFolder, ...] = ()  # The parts' files last as long as these are referred to.
 
     @property

@@ -67,6 +67,8 @@ class _Writer:
             yield from self._frames({"labels": run.labels.listed.to_frame()}, entries=manifest["labels"])
         for slices in run.slices:
             manifest["slices"].append({"columns": slices.columns, "kinds": slices.kinds, "parts": []})
+            if slices.gaps is not None:
+                yield from self._frames({"gaps": slices.gaps}, entries=manifest["slices"][-1])
             for part in slices.parts:
                 content = self._content(slices, part)
                 entry: dict[str, Any] = {"shards": [part.shards.start, part.shards.stop], "counters": content.counters}
