@@ -240,6 +240,7 @@ class Settings:
     name: str | None = option(text, "NAME", "Names the job in every output.")
     output: str | None = option(text, "FOLDER", "Save the run.", None, "-o")
     cache: str | None = option(text, "FOLDER", "Keep each file's statistics for reruns.")
+    cache_days: float = option(number(0), "N", "Drop the cache's entries that go unused this long.", 30)
     workers: int | None = option(whole(1, 4096), "N", "Threads. Default: the usable cores.")
     memory_limit: int | None = option(memory_size, "SIZE", "Budget for a process's buffers and spills.")
     scratch: str | None = option(text, "FOLDER", "Where spills go. Default: the temporary folder.")

@@ -11,9 +11,9 @@ from mlbatch.arrays import Array, dictionary_of, extent
 from mlbatch.batch import Batch, Column, Field, Lists, concat_columns, hashed, numbered, order_by_group, spare_field
 from mlbatch.decode.audit_keys import AuditKey, conflicting_key, differing_key, emptied_key, split_key
 from mlbatch.decode.gaps import Gap, NoteGap
-from mlbatch.decode.ids import IdKind, id_array, id_text
+from mlbatch.decode.ids import id_array, id_text
 from mlbatch.decode.names import Names
-from mlbatch.decode.side import Side
+from mlbatch.decode.side import PREDICTIONS_TABLE, Side
 from mlbatch.decode.slices import null_code
 from mlbatch.settings import Policy
 from mlbatch.sources.partitions import pack
@@ -34,7 +34,7 @@ class Joiner:
     def join(self, spills: Sequence[Sequence[RowSpill]], shard: int) -> Batch:
         """One row for each id that the policies keep."""
         batches = [self._load(side, side_spills, shard) for side, side_spills in zip(self.sides, spills)]
-        ids = _ShardIds(batches, self.sides[0].id_kinds)
+        ids = _ShardIds(batches, self.sides[0])
         views = [_ById(batch, numbers, ids.count) for batch, numbers in zip(batches, ids.numbers_by_side)]
         self._note_repeats(ids, views)
         kept = self._apply_policies(ids, views)
@@ -82,7 +82,10 @@ class Joiner:
         """Marks the ids that only the other side has, and notes what this side's filter did to its ids."""
         absent = other.present & ~view.present
         if side.row_conditions:
-            self._note(split_key(side.table), ids, view.present & view.removed)
+            is_split = view.present & view.removed
+            if side.table == PREDICTIONS_TABLE and self.policies.missing_truth is Policy.SKIP:
+                is_split &= other.present | other.removed  # The sieve may have dropped the rest.
+            self._note(split_key(side.table), ids, is_split)
             self._note(emptied_key(side.table), ids, absent & view.removed)
         return absent if side.table in self.splits_ids else absent & ~view.removed
 
@@ -145,8 +148,8 @@ class Joiner:
 class _ShardIds:
     """The distinct ids of a shard, from both sides, numbered from 0."""
 
-    def __init__(self, batches: list[Batch], kinds: tuple[IdKind, ...]) -> None:
-        self._kinds = kinds
+    def __init__(self, batches: list[Batch], side: Side) -> None:
+        self._side = side
         # The rows of the first side, and then those of the second.
         self._columns = tuple(concat_columns(parts) for parts in zip(*(batch.ids for batch in batches)))
         numbers, self.count = _numbered((*self._columns, *_scope(batches[0])))
@@ -155,10 +158,11 @@ class _ShardIds:
         self._row_of[numbers] = np.arange(len(numbers))
 
     def take(self, numbers: Array) -> tuple[Column, ...]:
-        return tuple(column.take(self._row_of[numbers]) for column in self._columns)
+        return self._side.whole_ids(tuple(column.take(self._row_of[numbers]) for column in self._columns))
 
     def texts(self, numbers: Array) -> list[str]:
-        return [id_text(self._columns, self._kinds, row) for row in self._row_of[numbers]]
+        ids = self.take(numbers)
+        return [id_text(ids, self._side.id_kinds, row) for row in range(len(numbers))]
 
 
 class _ById:

@@ -70,11 +70,15 @@ class IdHashes:
         scope = batch.per_row.get(Field.SCOPE)
         self.held.append(batch.id_hashes if scope is None else batch.id_hashes + scope)
 
-    def spill(self, folder: Location) -> None:
-        if self.held:
-            hashes, starts = _sharded(self.held, shift=64 - _SPILL_BITS, bits=_SPILL_BITS)
-            self.spills.append(HashSpill(write_spill(folder, {"hashes": hashes}), starts))
-            self.held = []
+    def keep_within(self, most_bytes: int, folder: Location | None) -> None:
+        """With no folder they all stay in memory."""
+        if folder is not None and self.nbytes > most_bytes:
+            self._spill(folder)
+
+    def _spill(self, folder: Location) -> None:
+        hashes, starts = _sharded(self.held, shift=64 - _SPILL_BITS, bits=_SPILL_BITS)
+        self.spills.append(HashSpill(write_spill(folder, {"hashes": hashes}), starts))
+        self.held = []
 
     def absorb(self, other: "IdHashes") -> None:
         self.held += other.held

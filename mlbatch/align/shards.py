@@ -1,8 +1,8 @@
 """Moves rows to shards by a fixed hash of their ids, so that all of an id's rows meet in one place."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from mlbatch.decode.exported import ExportedNames
 from mlbatch.decode.names import Names
 from mlbatch.decode.rows import Rows
 from mlbatch.storage.locations import Location
-from mlbatch.storage.scratch import Spill, read_spills, write_spill
+from mlbatch.storage.scratch import Spill, hold_spill, read_spills, write_spill
 
 # A spill holds flat arrays. Each is named for its column's part of the batch, and for its part of a list.
 _LISTS, _PER_ROW, _IDS = "list/", "value/", "id/"
@@ -32,6 +32,16 @@ class RowSpill:
     def shard_bytes(self) -> Array:
         return np.sum([np.diff(cuts) * self.spill.arrays[name][1].itemsize for name, cuts in self.cuts.items()], axis=0)
 
+    @property
+    def rows(self) -> int:
+        return int(self.cuts[_PER_ROW + Field.LIVE][-1])
+
+    def id_hashes(self) -> Array:
+        wanted = [name for name in self.cuts if name.startswith((_IDS, _PER_ROW + Field.LIVE))]
+        return _as_batch(
+            read_spills([(self.spill, {name: (0, int(self.cuts[name][-1])) for name in wanted})])
+        ).id_hashes
+
     def segments_of(self, shard: int) -> dict[str, tuple[int, int]]:
         """Where the shard starts and stops in each array."""
         return {name: (int(cuts[shard]), int(cuts[shard + 1])) for name, cuts in self.cuts.items()}
@@ -43,13 +53,18 @@ class RowSpill:
 
 def spill_rows(
     stream: Iterable[Rows],
+    *,
     folder: Location,
     shards: int,
     budget: int,
     local_codes: dict[str, Names],
     keep_removed: bool,
+    hold_last: bool,
 ) -> Iterator[RowSpill]:
-    """With `keep_removed`, a row that was filtered out travels as a bare id, so that its partner is not missing."""
+    """With `keep_removed`, a row that was filtered out travels as a bare id, so that its partner is not missing.
+
+    With `hold_last`, the rows that are left at the end stay in memory.
+    """
     held: list[_Ordered] = []
     size = 0
     for rows in stream:
@@ -57,10 +72,10 @@ def spill_rows(
         held.append(_ordered(batch, shards))
         size += batch.nbytes + 8 * shards * len(held[-1])  # Each array also has a 64-bit start for each shard.
         if size * 2 > budget:  # Writing copies what is held.
-            yield _write(held, folder, local_codes)
+            yield _write(held, partial(write_spill, folder), local_codes)
             held, size = [], 0
     if held:
-        yield _write(held, folder, local_codes)
+        yield _write(held, hold_spill if hold_last else partial(write_spill, folder), local_codes)
 
 
 def _to_move(rows: Rows, keep_removed: bool) -> Batch:
@@ -112,7 +127,7 @@ def _narrowed(values: Array) -> Array:
     return values if values.dtype.kind != "i" else values.astype(np.min_scalar_type(extent(values)))
 
 
-def _write(held: list[_Ordered], folder: Location, local_codes: dict[str, Names]) -> RowSpill:
+def _write(held: list[_Ordered], store: Callable[[dict[str, Array]], Spill], local_codes: dict[str, Names]) -> RowSpill:
     arrays, cuts = {}, {}
     for name in list(held[0]):
         values, starts = zip(*(batch.pop(name) for batch in held))  # Popping frees each array once it is copied.
@@ -122,7 +137,7 @@ def _write(held: list[_Ordered], folder: Location, local_codes: dict[str, Names]
         if names := _names_of(name, local_codes):
             origins[name] = ExportedNames.of(name, arrays[name], names)
             arrays |= origins[name].texts_to_spill(names)
-    return RowSpill(write_spill(folder, arrays), cuts, origins)
+    return RowSpill(store(arrays), cuts, origins)
 
 
 def _merged_by_shard(values: Sequence[Array], starts: Sequence[Array]) -> tuple[Array, Array]:

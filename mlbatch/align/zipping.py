@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlbatch.align.repeats import IdOrder
+from mlbatch.align.audit import Audit
+from mlbatch.align.repeats import IdHashes, IdOrder
 from mlbatch.arrays import Array
 from mlbatch.batch import Batch, Field, Lists, hashed
+from mlbatch.decode.audit_keys import AuditKey
 from mlbatch.decode.gaps import Gap, NoteGap
 from mlbatch.decode.rows import Rows
 from mlbatch.errors import DataError
@@ -17,7 +19,7 @@ class NeedsJoin(Exception):
     """The ids do not line up, so the rows must be shuffled after all."""
 
 
-def in_place(stream: Iterator[Rows], order: IdOrder, numbered: bool) -> Iterator[Batch]:
+def in_place(stream: Iterator[Rows], order: IdOrder, numbered: bool, hashes: IdHashes | None) -> Iterator[Batch]:
     """With `numbered`, rows get their number as their unit for intervals."""
     for rows in stream:
         if rows.null_ids is not None:
@@ -25,13 +27,17 @@ def in_place(stream: Iterator[Rows], order: IdOrder, numbered: bool) -> Iterator
         batch = rows.live_batch
         if batch.ids:
             order.see(batch, rows.folder)
+            if hashes is not None:
+                hashes.add(batch)
         elif numbered:
             numbers = np.arange(batch.rows) if rows.live is None else np.flatnonzero(rows.live)
             batch = replace(batch, per_row=batch.per_row | {Field.UNIT: hashed(numbers + rows.first)})
         yield batch
 
 
-def zipped(left: Iterator[Rows], right: Iterator[Rows], keyed: bool, note_gap: NoteGap) -> Iterator[Rows]:
+def zipped(
+    left: Iterator[Rows], right: Iterator[Rows], *, keyed: bool, audit: Audit, note_gap: NoteGap
+) -> Iterator[Rows]:
     """Both tables' columns, row by row. A row that either side removed is removed."""
     streams, paired = (left, right), 0
     heads = [next(stream, None) for stream in streams]
@@ -44,12 +50,13 @@ def zipped(left: Iterator[Rows], right: Iterator[Rows], keyed: bool, note_gap: N
             raise NeedsJoin
         masks = [rows.live for rows in (ours, theirs) if rows.live is not None]
         live = np.logical_and.reduce(masks) if masks else None
-        both = _only(ours, live).beside(_only(theirs, live))
+        both = Rows(batch=_only(ours, live).beside(_only(theirs, live)), live=live, first=ours.first)
         if theirs.no_truth is not None and theirs.no_truth.any():
-            note_gap(Gap.UNLABELLED, ours.batch.per_row, _of_live_rows(theirs.no_truth, ours.live))
-            note_gap(Gap.FILLED, both.per_row, _of_live_rows(theirs.no_truth, live))
-        yield Rows(batch=both, live=live, first=ours.first)
+            note_gap(Gap.UNLABELLED, ours.batch.per_row, ours.of_live_rows(theirs.no_truth))
+            note_gap(Gap.FILLED, both.batch.per_row, both.of_live_rows(theirs.no_truth))
+        yield both
         paired += size
+        audit.note(AuditKey.PAIRED_IDS, size, [])
         heads = [our_rest or next(left, None), their_rest or next(right, None)]
     if any(heads):
         if keyed:
@@ -59,10 +66,6 @@ def zipped(left: Iterator[Rows], right: Iterator[Rows], keyed: bool, note_gap: N
             for head, stream in zip(heads, streams)
         ]
         raise unequal_lengths(*sizes)
-
-
-def _of_live_rows(marked: Array, live: Array | None) -> Array:
-    return marked if live is None else marked[live]
 
 
 def unequal_lengths(predictions: int, labels: int) -> DataError:

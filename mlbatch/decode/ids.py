@@ -71,8 +71,19 @@ def as_bytes(array: pa.Array) -> Lists:
 
 
 def null_ids(arrays: list[pa.Array]) -> np.ndarray | None:
-    masks = [mask for array in arrays if (mask := null_mask(plain(array))) is not None]
+    # A dictionary, such as a folder's key, is worth decoding only if it holds a null.
+    unpacked = [plain(each) if _has_null_entry(each) else each for each in arrays]
+    masks = [mask for array in unpacked if (mask := null_mask(array)) is not None]
     return np.logical_or.reduce(masks) if masks else None
+
+
+def _has_null_entry(array: pa.Array) -> bool:
+    return isinstance(array, pa.DictionaryArray) and array.dictionary.null_count > 0
+
+
+def repeated_text(text: str, rows: int) -> Lists:
+    data = np.frombuffer(text.encode(), np.uint8)
+    return Lists(np.arange(rows + 1) * len(data), np.tile(data, rows))
 
 
 def id_array(column: Column) -> pa.Array:

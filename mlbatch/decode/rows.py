@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -25,7 +26,7 @@ from mlbatch.decode.slices import decode_slice
 from mlbatch.errors import DataError, listed
 from mlbatch.settings import Policy
 from mlbatch.sources.projection import LateColumnsFound, Lookout, Projection
-from mlbatch.sources.table import Chunk, Partition, read_chunks
+from mlbatch.sources.table import Chunk, File, Partition, read_chunks
 from mlbatch.where.conditions import Condition, passing
 
 _SMALL_CHUNK = 1 << 18  # Bytes.
@@ -54,6 +55,19 @@ class Rows:
             return self.batch
         kept = np.flatnonzero(self.live)
         return replace(self.batch, ids=tuple(column.take(kept) for column in self.batch.ids))
+
+    def only(self, is_kept: Array) -> "Rows":
+        """`is_kept` has a place for every row, live or not."""
+        kept = np.flatnonzero(is_kept)
+        batch = replace(self.batch, ids=()).take(kept if self.live is None else np.flatnonzero(is_kept[self.live]))
+        live, null_ids, no_truth = (
+            None if mask is None else mask[kept] for mask in (self.live, self.null_ids, self.no_truth)
+        )
+        ids = tuple(column.take(kept) for column in self.batch.ids)
+        return replace(self, batch=replace(batch, ids=ids), live=live, null_ids=null_ids, no_truth=no_truth)
+
+    def of_live_rows(self, values: Array) -> Array:
+        return values if self.live is None else values[self.live]
 
 
 @dataclass
@@ -84,18 +98,24 @@ class RowReader:
         """The bare ids of files that --where rules out by their folders."""
         whole = self.side.projection(self.threads)
         stored = tuple(name for name in self.side.ids if name not in self.side.keys) or whole.names[:1]
-        no_columns = dict.fromkeys([*whole.names, *self.side.keys], pa.nulls(0))
         for chunk in self._chunks(partitions, replace(whole, names=stored, lookout=Lookout())):
-            # Decoding no rows gives a batch with the same columns as the other files' batches.
-            batch, _ = self._decode_live(replace(chunk, columns=no_columns, rows=0))
             no_id = null_ids([chunk.column(name) for name in self.side.ids])
             yield Rows(
-                batch=replace(batch, ids=self._ids(chunk)),
+                batch=replace(self.no_rows.batch, ids=self._ids(chunk)),
                 live=np.zeros(chunk.rows, bool),
                 first=chunk.first,
                 null_ids=no_id,
                 no_truth=np.zeros(chunk.rows, bool) if self.side.marks_null_truth else None,
             )
+
+    @cached_property
+    def no_rows(self) -> Rows:
+        """With the same columns as the rows of any file."""
+        columns = dict.fromkeys([*self.side.projection(self.threads).names, *self.side.keys], pa.nulls(0))
+        chunk = Chunk(columns, rows=0, partition=Partition(File(name="", size=0)), start=0)
+        batch, _ = self._decode_live(chunk)
+        no_truth = np.zeros(0, bool) if self.side.marks_null_truth else None
+        return Rows(batch=replace(batch, ids=self._ids(chunk)), live=None, first=0, no_truth=no_truth)
 
     def _chunks(self, partitions: Iterable[Partition], projection: Projection) -> Iterator[Chunk]:
         for partition in partitions:
@@ -204,7 +224,9 @@ class RowReader:
 
     def _ids(self, chunk: Chunk) -> tuple[Column, ...]:
         ids = []
-        for name, kind in zip(self.side.ids, self.side.id_kinds):
+        for place, (name, kind) in enumerate(zip(self.side.ids, self.side.id_kinds)):
+            if place in self.side.folder_ids:
+                continue
             with self._in_column(replace(chunk, columns={name: chunk.column(name)}), name):
                 try:
                     ids.append(decode_id(chunk.column(name), kind))

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from mlbatch.decode.ids import IdKind
+from mlbatch.batch import Column
+from mlbatch.decode.ids import IdKind, repeated_text
 from mlbatch.decode.reading import Layout, Reading
 from mlbatch.decode.slices import SliceColumn
 from mlbatch.decode.watches import Watch
@@ -34,6 +35,8 @@ class Side:
     id_kinds: tuple[IdKind, ...] = ()
     # For an `id` column that no option named: it may repeat in another folder, or another slice.
     ids_are_scoped: bool = False
+    # By place, the parts of the id that all the files at hand share as a folder key. Batches leave them out.
+    folder_ids: dict[int, str] = field(default_factory=dict)
     slices: tuple[SliceColumn, ...] = ()
     weight: str | None = None
     unit: str | None = None
@@ -49,6 +52,17 @@ class Side:
     @property
     def long(self) -> bool:
         return any(reading.long for reading in self.readings)
+
+    def whole_ids(self, stored: tuple[Column, ...]) -> tuple[Column, ...]:
+        """With the parts that a batch leaves out."""
+        parts = list(stored)
+        for place, text in sorted(self.folder_ids.items()):
+            parts.insert(place, repeated_text(text, len(stored[0])))
+        return tuple(parts)
+
+    def is_on_folders(self, condition: Condition) -> bool:
+        """Such a condition passes a file whole, or leaves it unread."""
+        return bool(condition.columns) and set(condition.columns.values()) <= set(self.keys)
 
     @property
     def marks_null_truth(self) -> bool:

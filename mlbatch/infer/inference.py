@@ -75,7 +75,7 @@ def infer(tables: list[Table], settings: Settings, conditions: list[Condition]) 
         },
         skipped_columns=sorted(skipped),
         unused_columns=tuple([*draft.unused_columns, *draft.unused_keys] for draft in drafts),
-        ids_rise=bool(id_kinds) and id_kinds[0] is IdKind.INTEGER and _ids_rise(drafts[0]),
+        ids_rise=_ids_rise(drafts, id_kinds),
     )
 
 
@@ -107,8 +107,13 @@ def _read(role: Role, draft: Draft, has_other_table: bool) -> Reading:
     return replace(reading, is_from_format="separator" in draft.table.description.implied)
 
 
-def _ids_rise(draft: Draft) -> bool:
-    arrays = [array for array in draft.sample.arrays(draft.ids[0]) if array.type != pa.null()]
+def _ids_rise(drafts: list[Draft], id_kinds: tuple[IdKind, ...]) -> bool:
+    """In the first part of the id. Two tables are paired folder by folder, and so go by the first that is no key."""
+    draft = drafts[0]
+    place = next((at for at, name in enumerate(draft.ids) if len(drafts) == 1 or name not in draft.table.keys), None)
+    if place is None or id_kinds[place] is not IdKind.INTEGER:
+        return False
+    arrays = [array for array in draft.sample.arrays(draft.ids[place]) if array.type != pa.null()]
     return all(pl.Series(array).is_sorted() for array in arrays)
 
 

@@ -5,8 +5,8 @@ import io
 import json
 import zipfile
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -34,7 +34,7 @@ class Cache:
     fingerprint: str  # Of all that the statistics depend on, but for which of them are counted.
     needed: Mapping[str, str]  # By a statistic's path in an entry: its declaration.
 
-    def key(self, files: list[File], *more: object) -> str:
+    def key(self, files: Sequence[File], *more: object) -> str:
         versions = [(file.name, file.version, file.keys) for file in files]
         return digest((build_id(), self.fingerprint, versions, more))
 
@@ -47,7 +47,7 @@ class Cache:
                 return None
             rest = json.loads(entry.read("rest"))
             if self.needed.items() <= rest["statistics"].items():
-                return self._partial(entry, rest)
+                return self._partial(entry, rest, name)
         return None
 
     def _open(self, key: str) -> zipfile.ZipFile | None:
@@ -59,7 +59,7 @@ class Cache:
             return None
         return zipfile.ZipFile(io.BytesIO(data[_DIGEST_BYTES:]))
 
-    def _partial(self, entry: zipfile.ZipFile, rest: dict[str, Any]) -> Partial:
+    def _partial(self, entry: zipfile.ZipFile, rest: dict[str, Any], own_name: str) -> Partial:
         statistics: dict[int, Frames] = {}
         for path in self.needed.keys() & entry.namelist():
             by, _, name = path.partition("/")
@@ -70,14 +70,15 @@ class Cache:
             gaps={by: pl.read_ipc(entry.read(f"gaps/{by}")) for by in rest["gaps"]},
             audit=Audit(Counter(rest["counts"]), rest["examples"]),
             id_order=order,
+            entries={own_name, *rest["entries"]},
         )
 
-    def put(self, key: str, partial: Partial) -> None:
+    def put(self, key: str, partial: Partial) -> Partial:
+        """Returns the partial with this entry among those that it used."""
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as entry:
-            rest = (
-                vars(partial.audit) | vars(partial.id_order) | {"statistics": self.needed, "gaps": list(partial.gaps)}
-            )
+            rest = vars(partial.audit) | vars(partial.id_order)
+            rest |= {"statistics": self.needed, "gaps": list(partial.gaps), "entries": sorted(partial.entries)}
             entry.writestr("rest", json.dumps(rest))
             for by, frames in partial.statistics.items():
                 for name, frame in frames.items():
@@ -86,6 +87,14 @@ class Cache:
                 entry.writestr(f"gaps/{by}", _as_bytes(frame))
         name = key if self._open(key) is None else self._beside(key)
         (self.folder / f"{name}{CACHE_ENDING}").write(_checksum(name, buffer.getvalue()) + buffer.getvalue())
+        return replace(partial, entries=partial.entries | {name})
+
+    def marked(self) -> Location:
+        """A file for the workers to look for. An object store has no folder that they could."""
+        marker = self.folder / f"marker{CACHE_ENDING}"
+        if not marker.exists():
+            marker.write(b"")
+        return marker
 
 
 def _as_bytes(frame: pl.DataFrame) -> bytes:

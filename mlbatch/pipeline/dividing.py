@@ -1,6 +1,6 @@
 """Divides the files, or the spilt rows, into tasks of about equal size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -11,7 +11,7 @@ from mlbatch.align.zipping import NeedsJoin, unequal_lengths
 from mlbatch.engine.graph import Engine
 from mlbatch.sources import partitions
 from mlbatch.sources.partitions import FileBlocks, cost, pack
-from mlbatch.sources.table import File, Partition, Table
+from mlbatch.sources.table import File, Format, Partition
 from mlbatch.storage.locations import retrying
 
 _SMALLEST_SHARD, _LARGEST_SHARD = 1 << 20, 1 << 24  # In bytes.
@@ -20,43 +20,47 @@ _FEW_FOOTERS = 64  # Up to here the client reads them itself.
 
 @dataclass(frozen=True)
 class Divider:
-    tables: list[Table]
+    formats: Sequence[Format]  # For each table.
+    files: Sequence[Sequence[File]]
     engine: Engine
 
     @property
     def _total_bytes(self) -> int:
-        return sum(cost(file) for table in self.tables for file in table.files)
+        return sum(cost(file) for some in self.files for file in some)
 
     @property
     def task_bytes(self) -> int:
         return partitions.task_bytes(self._total_bytes, self.engine.workers, self.engine.fewest_rounds)
 
-    def packs(self, table: Table, piece_bytes: int, *, numbered: bool = False) -> list[list[Partition]]:
+    def packs(self, table: int, piece_bytes: int, *, numbered: bool = False) -> list[list[Partition]]:
         """Larger files are cut into pieces. Rows that are `numbered` need every file's count."""
         blocks = self._blocks(table, lambda file: numbered or file.size > piece_bytes)
         return pack(partitions.split(blocks, piece_bytes), self.task_bytes)
 
-    def _blocks(self, table: Table, is_needed: Callable[[File], bool]) -> list[FileBlocks]:
+    def _blocks(self, table: int, is_needed: Callable[[File], bool]) -> list[FileBlocks]:
         """Reads the footers of the files that need it."""
-        chosen = [file for file in table.files if is_needed(file)]
+        format, files = self.formats[table], self.files[table]
+        chosen = [file for file in files if is_needed(file)]
         if len(chosen) > _FEW_FOOTERS and chosen[0].location:
             packs = pack(((file, 1) for file in chosen), max(16, len(chosen) // (4 * self.engine.workers)))
-            by_pack = self.engine.map("Reading footers", partitions.count_blocks, packs, table.format)
+            by_pack = self.engine.map("Reading footers", partitions.count_blocks, packs, format)
         else:
-            by_pack = [retrying(lambda: partitions.count_blocks(table.format, chosen))]
+            by_pack = [retrying(lambda: partitions.count_blocks(format, chosen))]
         found = (blocks for some in by_pack for blocks in some)
-        return [next(found) if is_needed(file) else (file, None) for file in table.files]
+        return [next(found) if is_needed(file) else (file, None) for file in files]
 
     def zipped_ranges(self, *, keyed: bool) -> list[list[list[Partition]]]:
         """For each task, the same rows of both tables."""
-        sides = [self._blocks(table, lambda _: True) for table in self.tables]
+        sides = [self._blocks(table, lambda _: True) for table in range(len(self.files))]
         rows, other_rows = map(partitions.total_rows, sides)
         if rows is None or other_rows is None:  # Text is read from its start, so one task takes it all.
-            if keyed and max(len(table.files) for table in self.tables) > 1:
+            if keyed and max(map(len, self.files)) > 1:
                 raise NeedsJoin
-            return [[[Partition(file) for file in table.files] for table in self.tables]]
+            return [[[Partition(file) for file in files] for files in self.files]]
         if rows != other_rows:
             raise NeedsJoin if keyed else unequal_lengths(rows, other_rows)
+        if not rows:
+            raise NeedsJoin
         # Cutting within a block decodes its start twice, so cut where the table with the larger blocks allows.
         blocks = max(([size for _, sizes in side for size in sizes or ()] for side in sides), key=max)
         task_rows = max(1, int(rows * self.task_bytes / self._total_bytes))

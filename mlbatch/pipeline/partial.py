@@ -1,7 +1,7 @@
 """What a counting task returns: its part of the result."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -25,10 +25,15 @@ class Partial:
     score_spills: list[ScoreSpill] = field(default_factory=list)
     counter_spills: list[CounterSpill] = field(default_factory=list)
     reused: set[str] = field(default_factory=set)  # Files that came from the cache.
+    entries: set[str] = field(default_factory=set)  # The cache's entries that were read or written.
 
     @property
     def slice_counters(self) -> int:
         return sum(len(frame) for by, frames in self.statistics.items() if by != WHOLE_RUN for frame in frames.values())
+
+    def without_ids(self) -> "Partial":
+        """Once they are known not to repeat."""
+        return replace(self, id_order=IdOrder(), id_hashes=IdHashes())
 
     def within(self, most_counters: int) -> "Partial":
         if self.slice_counters > most_counters:
@@ -54,6 +59,7 @@ def merge_partials(schemas: Mapping[str, Schema], partials: Sequence[Partial]) -
         total.score_spills += partial.score_spills
         total.counter_spills += partial.counter_spills
         total.reused |= partial.reused
+        total.entries |= partial.entries
     return total
 
 

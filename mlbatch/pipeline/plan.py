@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.align.audit import Policies
+from mlbatch.arrays import Array
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.names import Names
 from mlbatch.decode.reading import Layout, Role
@@ -41,10 +42,16 @@ class Plan:
     recipe: Recipe
     policies: Policies
     room: Room = Room()
+    ids_rise: bool = False  # In the sample.
     spare_cores: bool = False
+    is_one_task: bool = False  # Whether one task goes through all the stages, so that no row leaves its process.
     hashes_ids: bool = False
+    reads_pruned: frozenset[int] = frozenset()  # The tables whose ids are read even from files that --where rules out.
     splits_ids: frozenset[int] = frozenset()
-    scratch: Location | None = None
+    sieve: Array | None = None  # Of the ids that have labels.
+    row_scratch: Location | None = None
+    hash_scratch: Location | None = None
+    score_scratch: Location | None = None
     cache: Cache | None = None
 
     @property
@@ -59,7 +66,7 @@ class Plan:
     @property
     def local_codes(self) -> dict[str, Names]:
         """The codes that must be translated when rows move between processes."""
-        if not self.room.on_cluster:
+        if not self.room.on_cluster or self.is_one_task:
             return {}
         labels = {} if self.codebook.is_portable else {"labels": self.codebook.names}
         return labels | {each.field: self.slice_names[each.name] for side in self.sides for each in side.slices}
@@ -67,7 +74,15 @@ class Plan:
     @property
     def fingerprint(self) -> str:
         """Of all that a file's statistics depend on, other than the file and the source code."""
-        return digest((self.sides, self.codebook, self.recipe, self.policies))
+        prunes = self.keyed or len(self.sides) == 1
+        sides = tuple(map(_for_unpruned_files, self.sides)) if prunes else self.sides
+        return digest((sides, self.codebook, self.recipe, self.policies))
+
+
+def _for_unpruned_files(side: Side) -> tuple[Side, bool]:
+    """A file that is read has passed any condition on its folders, so a job may move `day >= ...` on each night."""
+    others = tuple(condition for condition in side.conditions if not side.is_on_folders(condition))
+    return replace(side, conditions=others), bool(side.conditions)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +109,7 @@ def plan_job(tables: list[Table], settings: Settings, also: Sequence[Metric] = (
         codebook=inference.codebook,
         slice_names=recipe.slicings[0].column_names if recipe.slicings else {},
         recipe=recipe,
+        ids_rise=inference.ids_rise,
         policies=Policies(
             missing_pred=settings.missing_pred,
             missing_truth=settings.missing_truth,

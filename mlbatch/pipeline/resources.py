@@ -6,7 +6,6 @@ from types import TracebackType
 
 from mlbatch.engine.graph import Engine, Progress
 from mlbatch.engine.threads import ThreadEngine
-from mlbatch.pipeline.plan import Job
 from mlbatch.settings import Settings
 from mlbatch.stats.room import Room
 from mlbatch.stats.summing import MOST_COUNTERS
@@ -48,14 +47,13 @@ def room_for_tasks(settings: Settings, engine: Engine) -> Room:
 class Scratch:
     """Two folders, each made when it is first needed. One ends with the run, and one lasts as long as its result."""
 
-    def __init__(self, job: Job, engine: Engine) -> None:
-        self._job, self._engine = job, engine
+    def __init__(self, parent: str | None, engine: Engine, *, is_only_for_ids: bool = False) -> None:
+        self._parent, self._engine, self._is_only_for_ids = parent, engine, is_only_for_ids
         self._temporary: ScratchFolder | None = None
         self._lasting: ScratchFolder | None = None
 
     def temporary(self) -> Location:
-        is_only_for_ids = self._job.plan.sides[0].ids_are_scoped and not self._job.plan.recipe.curves
-        option = "--scratch (needless with --id none)" if is_only_for_ids else "--scratch"
+        option = "--scratch (needless with --id none)" if self._is_only_for_ids else "--scratch"
         self._temporary = self._temporary or self._probed(option)
         return self._temporary.location
 
@@ -68,7 +66,7 @@ class Scratch:
         return () if self._lasting is None else (self._lasting,)
 
     def _probed(self, option: str) -> ScratchFolder:
-        folder = ScratchFolder(self._job.settings.scratch)
+        folder = ScratchFolder(self._parent)
         try:
             if self._engine.is_cluster:
                 (folder.location / "probe").write(b"probe")

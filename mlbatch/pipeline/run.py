@@ -13,11 +13,13 @@ from mlbatch.metrics.metric import Metric
 from mlbatch.pipeline.checking import check_counts
 from mlbatch.pipeline.count_stage import CountStage
 from mlbatch.pipeline.curve_stage import CurveStage
+from mlbatch.pipeline.eviction import evict
 from mlbatch.pipeline.plan import Job, plan_job
 from mlbatch.pipeline.record import record_run
 from mlbatch.pipeline.resources import Scratch, open_engine, room_for_tasks
 from mlbatch.pipeline.reuse import with_cache
 from mlbatch.pipeline.slice_stage import finish_on_workers, gather_slices
+from mlbatch.pipeline.stages import Stages
 from mlbatch.runs.run import Run
 from mlbatch.settings import Settings
 from mlbatch.sources.table import Table
@@ -62,13 +64,18 @@ def _carry_out(job: Job, engine: Engine, choose: StepChooser) -> tuple[Run, dict
     for file in (file for table in job.tables for file in (table.files[0], table.files[-1]) if file.location):
         engine.check_visible(file.place, "the data")
     job, cached = with_cache(job, engine, choose)
-    with Scratch(job, engine) as scratch:
-        counted = cached.get() or CountStage(job, engine, scratch).count()
+    is_only_for_ids = job.plan.sides[0].ids_are_scoped and not job.plan.recipe.curves
+    with Scratch(job.settings.scratch, engine, is_only_for_ids=is_only_for_ids) as scratch:
+        found = cached.get()
+        counted = found or CountStage(job, Stages(engine, scratch)).count()
         accepted = check_counts(job, counted)
         slices = gather_slices(job, counted, engine, scratch)
         curves = CurveStage(job.plan, counted.score_spills, engine, scratch)
         statistics = curves.of_whole_run(counted.statistics[WHOLE_RUN], choose)
         slices = [curves.of_slices(by, each) for by, each in enumerate(slices)]
-        cached.put(counted, statistics, slices)
+        if found is None:
+            cached.put(counted, statistics, slices)
+        if job.plan.cache is not None:
+            evict(job.plan.cache.folder, used=counted.entries, days=job.settings.cache_days, engine=engine)
         run = record_run(job, counted, statistics=statistics, slices=slices, accepted=accepted)
         return run, finish_on_workers(run, engine)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TypeVar
 
 import polars as pl
 
@@ -9,6 +11,7 @@ from mlbatch.align.audit import Audit, note_disagreeing_slices
 from mlbatch.align.join import Joiner
 from mlbatch.align.repeats import IdHashes, range_has_repeats
 from mlbatch.align.shards import RowSpill, spill_rows
+from mlbatch.align.sieve import Sifter
 from mlbatch.align.zipping import in_place, zipped
 from mlbatch.arrays import Array
 from mlbatch.batch import Batch
@@ -21,72 +24,58 @@ from mlbatch.stats.counting import Counting
 from mlbatch.stats.curves.sweeping import Sweep, last_curve_weight, run_sweep
 from mlbatch.stats.curves.writing import ScoreWriter
 from mlbatch.stats.gaps import GapCounting
-from mlbatch.stats.room import NeedsShuffle
 from mlbatch.stats.schema import WHOLE_RUN
 from mlbatch.stats.slice_shuffle import spill_counters
 from mlbatch.storage.scratch import Spill
 
 _MERGE_EVERY = 64
+T = TypeVar("T")
 
 
 def count_in_place(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Partial:
     """The partitions of one table, or the same rows of two."""
     partial, gaps = Partial(), GapCounting(plan.recipe.slicings, plan.room)
     streams = [_reader(plan, side, partial.audit, gaps).read(some) for side, some in enumerate(partitions)]
-    rows = streams[0] if len(streams) == 1 else zipped(streams[0], streams[1], plan.keyed, gaps.note)
-    batches = in_place(rows, partial.id_order, plan.numbered)
-    return _count(plan, _hashing_ids(plan, batches, partial.id_hashes) if plan.hashes_ids else batches, partial, gaps)
+    rows = streams[0]
+    if len(streams) > 1:
+        rows = zipped(streams[0], streams[1], keyed=plan.keyed, audit=partial.audit, note_gap=gaps.note)
+    batches = in_place(rows, partial.id_order, plan.numbered, partial.id_hashes if plan.hashes_ids else None)
+    if (side := plan.sides[0]).folder_ids:
+        batches = (replace(batch, ids=side.whole_ids(batch.ids)) for batch in batches)
+    return _count(plan, _spilling_hashes(plan, batches, partial.id_hashes), partial, gaps)
 
 
-def _hashing_ids(plan: Plan, batches: Iterable[Batch], hashes: IdHashes) -> Iterator[Batch]:
-    for batch in batches:
-        hashes.add(batch)
-        if plan.scratch is not None and 4 * hashes.nbytes > plan.room.budget:
-            hashes.spill(plan.scratch)
-        yield batch
-    if plan.scratch is not None:
-        hashes.spill(plan.scratch)
+def _spilling_hashes(plan: Plan, stream: Iterable[T], hashes: IdHashes) -> Iterator[T]:
+    for rows in stream:
+        hashes.keep_within(plan.room.budget // 4, plan.hash_scratch)
+        yield rows
+    hashes.keep_within(0, plan.hash_scratch)
 
 
 def find_repeats(_: None, pieces: Sequence[tuple[Spill, tuple[int, int]]]) -> bool:
     return range_has_repeats(pieces)
 
 
-def count_through_cache(plan: Plan, partitions: Sequence[Sequence[Partition]]) -> Partial:
+def gathered(plan: Plan, partials: Iterable[Partial]) -> Partial:
+    """Merged as they come, so that few are held at once."""
     schemas, room = plan.recipe.schemas, plan.room
     held: list[Partial] = []
-    for partition in partitions[0]:
+    for partial in partials:
         checkpoint()
-        held.append(_count_or_reuse(plan, partition))
-        is_full = sum(partial.slice_counters for partial in held) > room.most_counters
+        held.append(partial)
+        is_full = sum(each.slice_counters for each in held) > room.most_counters
         if is_full or len(held) > _MERGE_EVERY:
             total = merge_partials(schemas, held)
-            held = [_moved(plan, total) if is_full and room.counter_folder else total.within(room.most_counters)]
+            held = [moved(plan, total) if is_full and room.counter_folder else total.within(room.most_counters)]
     total = merge_partials(schemas, held)
-    return _moved(plan, total) if room.counter_folder else total.within(room.most_counters)
+    return moved(plan, total) if room.counter_folder else total.within(room.most_counters)
 
 
-def _count_or_reuse(plan: Plan, partition: Partition) -> Partial:
-    assert plan.cache is not None
-    rows_before = partition.rows_before if plan.numbered else None
-    key = plan.cache.key([partition.file], partition.start, partition.stop, rows_before)
-    if (partial := plan.cache.get(key)) is not None:
-        return replace(partial, reused={partition.file.name})
-    try:
-        partial = count_in_place(replace(plan, room=replace(plan.room, counter_folder=None)), [[partition]])
-    except NeedsShuffle:
-        if plan.room.counter_folder is None:
-            raise
-        return count_in_place(plan, [[partition]])  # An entry is read at once, so this one is too large to keep.
-    plan.cache.put(key, partial)
-    return partial
-
-
-def _moved(plan: Plan, partial: Partial) -> Partial:
+def moved(plan: Plan, partial: Partial) -> Partial:
     """With its slices' counters on scratch."""
     spills = list(partial.counter_spills)
     for by, frames in partial.statistics.items():
-        for statistic in plan.recipe.sliced if by != WHOLE_RUN else ():
+        for statistic in (each for each in plan.recipe.sliced if by != WHOLE_RUN and each.name in frames):
             coding = plan.recipe.coding(plan.codebook, by)
             counters = coding.encoded(frames[statistic.name], statistic.schema)
             spills.append(spill_counters([counters], by=by, statistic=statistic, coding=coding, room=plan.room))
@@ -103,27 +92,45 @@ class SpillTask:
 
 
 def spill(plan: Plan, task: SpillTask) -> tuple[list[RowSpill], Partial]:
-    assert plan.scratch is not None
-    audit, gaps = Audit(), GapCounting(plan.recipe.slicings, plan.room)
-    reader = _reader(plan, task.side, audit, gaps)
+    """At least one spill, and what was noted on the way."""
+    assert plan.row_scratch is not None
+    noted, gaps = Partial(), GapCounting(plan.recipe.slicings, plan.room)
+    reader = _reader(plan, task.side, noted.audit, gaps)
     rows = reader.read_removed(task.partitions) if task.is_pruned else reader.read(task.partitions)
-    return list(
-        spill_rows(rows, plan.scratch, task.shards, plan.room.budget, plan.local_codes, len(plan.sides) > 1)
-    ), Partial(audit=audit, gaps=gaps.finish())
+    if plan.sieve is not None:
+        sifter = Sifter(
+            sieve=plan.sieve,
+            side=reader.side,
+            audit=noted.audit,
+            note_gap=gaps.note,
+            id_order=noted.id_order,
+            id_hashes=noted.id_hashes if plan.hashes_ids else None,
+        )
+        rows = _spilling_hashes(plan, sifter.sifted(rows), noted.id_hashes)
+    spills = spill_rows(
+        chain([next(rows, None) or reader.no_rows], rows),
+        folder=plan.row_scratch,
+        shards=task.shards,
+        budget=plan.room.budget,
+        local_codes=plan.local_codes,
+        keep_removed=len(plan.sides) > 1,
+        hold_last=plan.is_one_task,
+    )
+    return list(spills), replace(noted, gaps=gaps.finish())
 
 
 def count_shards(plan: Plan, item: tuple[Sequence[Sequence[RowSpill]], int]) -> Partial:
     spills, shards = item
     partial, gaps = Partial(), GapCounting(plan.recipe.slicings, plan.room)
     joiner = Joiner(
-        plan.sides,
-        plan.policies,
-        plan.slice_names,
-        plan.local_codes,
-        plan.room.budget,
-        partial.audit,
-        gaps.note,
-        plan.splits_ids,
+        sides=plan.sides,
+        policies=plan.policies,
+        slice_names=plan.slice_names,
+        local_codes=plan.local_codes,
+        budget=plan.room.budget,
+        audit=partial.audit,
+        note_gap=gaps.note,
+        splits_ids=plan.splits_ids,
     )
     return _count(plan, (joiner.join(spills, shard) for shard in range(shards)), partial, gaps)
 
@@ -151,12 +158,12 @@ def _reader(plan: Plan, side: int, audit: Audit, gaps: GapCounting) -> RowReader
 
 def _count(plan: Plan, batches: Iterable[Batch], partial: Partial, gaps: GapCounting) -> Partial:
     recipe, writer = plan.recipe, None
-    if recipe.curves and plan.scratch is not None:
+    if recipe.curves and plan.score_scratch is not None:
         writer = ScoreWriter(
             families=recipe.curves,
             slicings=recipe.slicings,
             codebook=plan.codebook,
-            folder=plan.scratch,
+            folder=plan.score_scratch,
             budget=plan.room.budget,
         )
     counting = Counting(recipe, plan.codebook, plan.room, writer)

@@ -1,6 +1,6 @@
 """Counts one task's batches into the statistics that the recipe names."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -40,6 +40,11 @@ class Recipe:
     @property
     def curves(self) -> list[Family]:
         return [Family(each, by) for each in self.whole if isinstance(each, Curves) for by in self.groupings(each)]
+
+    @property
+    def for_curves_alone(self) -> "Recipe":
+        whole, sliced = (tuple(each for each in some if isinstance(each, Curves)) for some in (self.whole, self.sliced))
+        return replace(self, whole=whole, sliced=sliced)
 
     def groupings(self, statistic: Statistic) -> list[int]:
         sliced = {each.name for each in self.sliced}

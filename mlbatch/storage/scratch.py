@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from mlbatch.arrays import Array
 from mlbatch.errors import RunError
@@ -23,8 +24,11 @@ Ranges = Mapping[str, tuple[int, int]]
 
 @dataclass(frozen=True)
 class Spill:
-    location: Location
+    location: Location | pa.Buffer  # A task that will read it back itself may keep it in memory.
     arrays: dict[str, tuple[int, np.dtype]]  # Each array's first byte and type.
+
+    def open(self) -> pa.NativeFile:
+        return self.location.open() if isinstance(self.location, Location) else pa.BufferReader(self.location)
 
 
 class ScratchFolder:
@@ -59,13 +63,9 @@ def _remove(folder: Location, owner: int) -> None:
 def write_spill(folder: Location, arrays: Mapping[str, Array]) -> Spill:
     """Each attempt writes its own file, and only one attempt is used, so a task that runs twice counts once."""
     location = folder / uuid.uuid4().hex
-    layout, position = {}, 0
     try:
         with location.create() as sink:
-            for name, array in arrays.items():
-                layout[name] = (position, array.dtype)
-                sink.write(np.ascontiguousarray(array).view(np.uint8))
-                position += array.nbytes
+            layout = _write_arrays(sink, arrays)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise RunError(
@@ -73,6 +73,20 @@ def write_spill(folder: Location, arrays: Mapping[str, Array]) -> Spill:
             ) from None
         raise
     return Spill(location, layout)
+
+
+def hold_spill(arrays: Mapping[str, Array]) -> Spill:
+    buffer = pa.allocate_buffer(sum(array.nbytes for array in arrays.values()))
+    return Spill(buffer, _write_arrays(pa.FixedSizeBufferWriter(buffer), arrays))
+
+
+def _write_arrays(sink: pa.NativeFile, arrays: Mapping[str, Array]) -> dict[str, tuple[int, np.dtype]]:
+    layout, position = {}, 0
+    for name, array in arrays.items():
+        layout[name] = (position, array.dtype)
+        sink.write(np.ascontiguousarray(array).view(np.uint8))
+        position += array.nbytes
+    return layout
 
 
 def read_spills(pieces: Sequence[tuple[Spill, Ranges]]) -> dict[str, Array]:
@@ -86,7 +100,7 @@ def read_spills(pieces: Sequence[tuple[Spill, Ranges]]) -> dict[str, Array]:
     }
     unfilled = dict(out)
     for spill, ranges in pieces:
-        with spill.location.open() as source:
+        with spill.open() as source:
             for name, (start, stop) in ranges.items():
                 first_byte, kind = spill.arrays[name]
                 part, unfilled[name] = unfilled[name][: stop - start], unfilled[name][stop - start :]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import mlbatch
 from mlbatch.align import repeats, shards
-from mlbatch.pipeline import count_stage
+from mlbatch.pipeline import in_place, joining
 from tests.support import cli, named, only, refused, sets_of, stable, synthetic, write
 
 DATA = synthetic(80, labels=5, levels=10)
@@ -195,10 +195,10 @@ def test_a_task_that_runs_twice_counts_once(tiny_tasks, monkeypatch, joined):
 @pytest.mark.parametrize("order", ["rising", "shuffled"])
 @pytest.mark.parametrize("in_memory", [True, False])
 def test_one_tables_ids_are_checked_by_default(tiny_tasks, tmp_path, monkeypatch, spell, order, in_memory):
-    monkeypatch.setattr(count_stage, "_HASHES_IN_MEMORY", 10**9 if in_memory else 0)
+    monkeypatch.setattr(in_place, "_HASHES_IN_MEMORY", 10**9 if in_memory else 0)
     monkeypatch.setattr(repeats, "_CACHED_HASHES", 64)
-    joins, original = [], count_stage.CountStage._count_joined
-    monkeypatch.setattr(count_stage.CountStage, "_count_joined", lambda self: joins.append(1) or original(self))
+    joins, original = [], joining.Join.count
+    monkeypatch.setattr(joining.Join, "count", lambda self: joins.append(1) or original(self))
     ids = np.arange(3000) if order == "rising" else np.random.default_rng(0).permutation(3000)
     columns = sets_of(*[("a", "a")] * 3000) | {"ID": list(map(spell, ids))}
     assert mlbatch.evaluate(write(tmp_path, columns, range(200, 3000, 200))).rows == 3000 and not joins

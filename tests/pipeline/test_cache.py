@@ -79,7 +79,7 @@ def test_repeats_across_cached_files_are_found(tmp_path, rerun):
     refused(4, "1 repeated id", tmp_path / "data", id="id", cache=tmp_path / "data/cache")
 
 
-def test_shuffles_are_keyed_on_all_their_files(tmp_path, rerun):
+def test_a_join_with_no_shared_folders_is_keyed_on_all_its_files(tmp_path, rerun):
     inputs = (
         write(tmp_path / "p", only(DATA, "id", "y_score"), [30]),
         write(tmp_path / "t", pa.table(only(DATA, "id", "y_true"))[::-1]),

@@ -173,7 +173,7 @@ def test_the_memory_limit_sizes_the_buffers_and_the_workers(tmp_path, monkeypatc
     monkeypatch.setattr(
         count_stage.CountStage,
         "count",
-        lambda self: seen.append((self.engine.workers, self.job.plan.room.budget)) or original(self),
+        lambda self: seen.append((self.stages.engine.workers, self.job.plan.room.budget)) or original(self),
     )
     for limit in (512 * 10**6, 10**9, 8 * 10**9):
         mlbatch.evaluate(COLUMNS, workers=8, memory_limit=limit)
