@@ -7,10 +7,10 @@ from mlbatch.errors import DataError, MlbatchError, NoRowsError, RunError, Usage
 from mlbatch.version import __version__
 
 if TYPE_CHECKING:
-    from mlbatch.api import compare, evaluate, load, merge, tune
+    from mlbatch.api import compare, evaluate, load, merge, trend, tune
     from mlbatch.metrics.custom import counts_metric
     from mlbatch.metrics.metric import Metric
-    from mlbatch.result import Comparison, Result, Tuning
+    from mlbatch.result import Comparison, Result, Trend, Tuning
     from mlbatch.stats.schema import Schema
     from mlbatch.stats.statistic import Input, Statistic
 
@@ -25,6 +25,7 @@ __all__ = [
     "RunError",
     "Schema",
     "Statistic",
+    "Trend",
     "Tuning",
     "UsageError",
     "__version__",
@@ -33,13 +34,14 @@ __all__ = [
     "evaluate",
     "load",
     "merge",
+    "trend",
     "tune",
 ]
 _HOMES = {
-    "api": ("compare", "evaluate", "load", "merge", "tune"),
+    "api": ("compare", "evaluate", "load", "merge", "trend", "tune"),
     "metrics.custom": ("counts_metric",),
     "metrics.metric": ("Metric",),
-    "result": ("Comparison", "Result", "Tuning"),
+    "result": ("Comparison", "Result", "Trend", "Tuning"),
     "stats.schema": ("Schema",),
     "stats.statistic": ("Input", "Statistic"),
 }

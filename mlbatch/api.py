@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from mlbatch import settings as parsing
 from mlbatch.analysis.comparison import Differences
@@ -18,24 +18,26 @@ from mlbatch.analysis.judging import judge
 from mlbatch.analysis.tuning import Objective
 from mlbatch.engine.graph import Progress
 from mlbatch.errors import DataError, UsageError, listed
-from mlbatch.metrics.lookup import find_metrics
+from mlbatch.metrics.lookup import find_metric, find_metrics
 from mlbatch.metrics.metric import Metric
 from mlbatch.pipeline.baseline import check_baseline, check_baseline_against_plan
 from mlbatch.pipeline.run import run_job
 from mlbatch.pipeline.tables import open_tables
 from mlbatch.pipeline.tune import tune_thresholds
-from mlbatch.result import Comparison, Result, Tuning
+from mlbatch.result import Comparison, Result, Trend, Tuning
 from mlbatch.runs.loading import load_run
 from mlbatch.runs.merging import merge_runs
 from mlbatch.runs.run import Run
 from mlbatch.runs.saving import check_destination
 from mlbatch.runs.stored_metrics import NAME_ITS_CODE, with_zero_rules
+from mlbatch.runs.trend_folder import check_trend_destination
 from mlbatch.settings import Settings, flag_name
 from mlbatch.sources.table import Table
 from mlbatch.storage.locations import Location, reporting_faults
 from mlbatch.version import __version__
 
 Saved = str | os.PathLike[str] | Result
+Shown = TypeVar("Shown", Result, Trend)
 _log = logging.getLogger("mlbatch")
 _UNPAIRED = "The baseline is on other rows, so changes from it are unpaired."
 _first_caller: list[int] = []  # The id of the process.
@@ -60,6 +62,7 @@ def evaluate(predictions: Any, labels: Any = None, *, progress: Progress | None 
 
     The options are the flags of `mlbatch evaluate`, as keywords. A failed gate raises nothing: see `Result.passed`.
     """
+    _refuse_options("evaluate", options, parsing.ONLY_FOR_TRENDS, "Use trend.")
     settings = Settings.parse(options)
     # Every mistake that needs no data is refused before any is listed or read.
     gates = parse_gates(settings.gate, among=find_metrics(settings.metric))
@@ -76,6 +79,24 @@ def evaluate(predictions: Any, labels: Any = None, *, progress: Progress | None 
         approve=partial(check_baseline_against_plan, baseline),
     )
     return _finished(_judged(run, gates, baseline, figures), settings.output)
+
+
+@_entry_point()
+def trend(predictions: Any, labels: Any = None, *, progress: Progress | None = None, **options: Any) -> Trend:
+    """Each period's metrics, and the changes that last. `time` names the column that says when each row is from.
+
+    The options are the flags of `mlbatch trend`, as keywords. An alert raises nothing: see `Trend.passed`.
+    """
+    _refuse_options("trend", options, parsing.NOT_FOR_TRENDS, "Use evaluate, with --where on the time.")
+    settings = Settings.parse(options)
+    if settings.time is None:
+        raise UsageError("Give --time: the column or folder key that says when each row is from.")
+    alerts = {(metric := find_metric(name, find_metrics(settings.metric))).name: metric for name in settings.alert}
+    if settings.output:
+        check_trend_destination(Location.parse(settings.output))
+    tables = _open(predictions, labels, settings)
+    run, figures, job = run_job(tables, settings, also=list(alerts.values()), progress=progress)
+    return _finished(Trend(run, figures, job.choice.watched, settings), settings.output)
 
 
 @_entry_point()
@@ -173,8 +194,7 @@ def tune(
     **options: Any,
 ) -> Tuning:
     """The threshold that maximises each label's F-beta, or its recall at `min_precision`."""
-    if unfit := [flag_name(name) for name in parsing.NOT_FOR_TUNING if options.get(name) is not None]:
-        raise UsageError(f"tune does not take {', '.join(unfit)}.")
+    _refuse_options("tune", options, parsing.NOT_FOR_TUNING)
     if min_precision is not None:
         min_precision = parsing.parsed("min_precision", parsing.number(0, 1 + 1e-15), min_precision)
     objective = Objective(Fraction(f"{parsing.parsed('beta', parsing.number(0.001, 1000), beta):.3f}"), min_precision)
@@ -182,6 +202,11 @@ def tune(
     min_support = parsing.parsed("min_support", parsing.whole(1, 2**62), min_support)
     tuned = tune_thresholds(_open(predictions, labels, settings), settings, objective, min_support, progress)
     return Tuning(thresholds=tuned.thresholds, before=tuned.before, after=tuned.after, untuned=tuned.untuned)
+
+
+def _refuse_options(command: str, options: dict[str, Any], names: Iterable[str], advice: str = "") -> None:
+    if unfit := [flag_name(name) for name in names if options.get(name) is not None]:
+        raise UsageError(f"{command} does not take {', '.join(unfit)}. {advice}".strip())
 
 
 def _open(predictions: Any, labels: Any, settings: Settings) -> list[Table]:
@@ -245,7 +270,7 @@ def _judged(run: Run, gates: list[Gate], baseline: Run | None, figures: dict[int
     return result
 
 
-def _finished(result: Result, output: Any) -> Result:
+def _finished(result: Shown, output: Any) -> Shown:
     if output is not None:
         result.save(output)
     for note in result.notes:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from mlbatch.analysis.comparison import Differences
 from mlbatch.analysis.findings import Findings
+from mlbatch.analysis.trend.history import History
 from mlbatch.errors import counted, listed
-from mlbatch.report import render
+from mlbatch.report import Subject, render
 from mlbatch.report.parquet import parquet_blocks
 from mlbatch.runs.saving import save_run
+from mlbatch.runs.trend_folder import save_trend
 from mlbatch.storage.locations import Location, reporting_faults
 
 
@@ -21,7 +23,7 @@ class _Shown:
 
     def text_blocks(self, format: str) -> Iterator[str]:
         """The same a little at a time, since the figures of very many slices make a very long text."""
-        assert isinstance(self, Findings | Differences)
+        assert isinstance(self, Subject)
         return render(self, format)
 
     def __repr__(self) -> str:
@@ -47,6 +49,15 @@ class Result(_Shown, Findings):
 
 class Comparison(_Shown, Differences):
     """`metrics` (baseline, candidate, delta, interval and verdict for each), `labels`, `slices` and `gates`."""
+
+
+class Trend(_Shown, History):
+    """`periods`, `slices`, `changes`, `alerts`, `passed` and `to_dict()`."""
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        with reporting_faults():
+            page, document = (map(str.encode, self.text_blocks(format)) for format in ("html", "json"))
+            save_trend(Location.parse(os.fspath(folder)), page=page, document=document)
 
 
 @dataclass(frozen=True, repr=False)

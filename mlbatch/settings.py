@@ -13,11 +13,13 @@ from mlbatch.errors import UsageError, suggestion
 
 INPUT_FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl", "npy", "libsvm", "trec", "delta")
 OUTPUT_FORMATS = ("table", "json", "markdown", "csv", "html", "prometheus")
+ONLY_FOR_TRENDS = ("time", "every", "window", "alert", "min_change", "false_alarms")
 NOT_FOR_TUNING = (
     *("pred", "ranked", "thresholds", "top_k", "propensities", "train_rows", "propensity_a", "propensity_b"),
     *("metric", "by", "per_label", "confusions", "ci", "ci_level", "ci_unit", "gate", "baseline", "output"),
-    "name",
+    *("name", *ONLY_FOR_TRENDS),
 )
+NOT_FOR_TRENDS = ("per_label", "confusions", "gate", "baseline")
 MOST_LABELS = 50_000_000
 _LEAST_MEMORY = 512 * 10**6
 
@@ -72,6 +74,15 @@ class Check(StrEnum):
     SINGLE_LABEL = "single-label"
 
 
+class Every(StrEnum):
+    """How long a trend's periods are."""
+
+    HOUR = "hour"
+    DAY = "day"
+    WEEK = "week"
+    MONTH = "month"
+
+
 Parser = Callable[[Any], Any]
 
 
@@ -120,6 +131,12 @@ def number(low: float = -math.inf, high: float = math.inf) -> Parser:
         return float(value)
 
     return parse
+
+
+def at_least_zero(value: Any) -> float:
+    if (size := float(number()(value))) < 0:
+        raise ValueError("expected 0 or more")
+    return size
 
 
 def whole(low: int, high: int) -> Parser:
@@ -235,6 +252,13 @@ class Settings:
     ci_level: float = option(number(0, 1), "P", "Their level.", 0.95)
     ci_unit: str | None = option(text, "COL", "Rows with the same value depend on each other.")
 
+    time: str | None = option(text, "COL", "When each row was predicted; or several, as in year,month,day.")
+    every: Every | None = member_of(Every, "The length of a period. Default: day.")
+    window: int = option(whole(1, 1000), "N", "Give each period the metrics of the last N together.", 1)
+    alert: tuple[str, ...] = option(words, "METRIC", "Exit 3 if this stands worse than before. Repeatable.", ())
+    min_change: float = option(at_least_zero, "X", "The least change that counts.", 0.01)
+    false_alarms: float = option(number(1e-12, 1), "P", "The chance of an alert on healthy data.", 0.01)
+
     gate: tuple[str, ...] = option(texts, "EXPR", "Exit 3 unless, say, 'f1_macro>=0.8'. Repeatable.", ())
     baseline: Any = option(path_or_object, "RUN", "The saved run that delta(...) compares with.")
     name: str | None = option(text, "NAME", "Names the job in every output.")
@@ -262,13 +286,19 @@ class Settings:
         for first, second in (("logits", "raw_scores"), ("id", "by_position"), ("vocabulary", "num_labels")):
             if self._given(first) and self._given(second):
                 raise UsageError(f"{flag_name(first)} and {flag_name(second)} exclude each other.")
-        for name, needed in (("propensities", "train_rows"), ("ci_unit", "ci")):
-            if self._given(name) and not self._given(needed):
-                raise UsageError(f"{flag_name(name)} needs {flag_name(needed)}.")
+        if self._given("propensities") and not self._given("train_rows"):
+            raise UsageError("--propensities needs --train-rows.")
+        if self._given("ci_unit") and not self.has_buckets:
+            raise UsageError("--ci-unit needs --ci.")
 
     def _given(self, name: str) -> bool:
         value = getattr(self, name)
         return value is not None and value is not False and not (isinstance(value, tuple) and value in ((), ("none",)))
+
+    @property
+    def has_buckets(self) -> bool:
+        """A trend needs some intervals to tell a change from chance."""
+        return self.ci or self.time is not None
 
     @property
     def sets_threshold(self) -> bool:

@@ -125,7 +125,7 @@ class Joiner:
                 paired.per_row[Field.UNIT][absent] = paired.id_hashes[absent]
             for each in (each for each in side.slices if not each.is_spare):
                 own, spare = paired.per_row[each.field], paired.per_row.get(spare_field(each.name))
-                if spare is not None and each.column in side.ids:
+                if spare is not None and set(each.columns) <= set(side.ids):
                     own[absent] = spare[absent]
                 else:
                     own[absent] = null_code(self.slice_names[each.name])

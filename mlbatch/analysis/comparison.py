@@ -15,20 +15,15 @@ from mlbatch.analysis.findings import FORMAT_VERSION, Findings, interval_of, num
 from mlbatch.analysis.intervals import Estimate, difference
 from mlbatch.arrays import places_in
 from mlbatch.errors import DataError, listed
-from mlbatch.metrics.catalog import HEADLINE
+from mlbatch.metrics.catalog import headline
 from mlbatch.metrics.curves import Area
-from mlbatch.metrics.metric import Better, Metric
+from mlbatch.metrics.metric import Metric
 from mlbatch.runs.conventions import MUST_AGREE_TO_COMPARE, agreed
 from mlbatch.runs.matching import on_shared_labels, with_shared_slice_labels
 from mlbatch.runs.run import Run
 from mlbatch.runs.stored_metrics import is_stored
 
 _SHOWN = 10
-_VERDICTS = {  # For a rise, and for a fall.
-    Better.HIGHER: ("better", "worse"),
-    Better.LOWER: ("worse", "better"),
-    Better.NEITHER: ("higher", "lower"),
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,18 +242,11 @@ def _changed_code(baseline: Run, candidate: Run, common: Sequence[tuple[Metric, 
     return [f"Left out {listed(names)}, which the two runs computed with different code."] if names else []
 
 
-def headline(metrics: Sequence[Metric]) -> Metric:
-    """The one metric by which slices are ranked."""
-    return min(metrics, key=lambda metric: (metric is not HEADLINE, metric.better is Better.NEITHER))
-
-
 def _judged(metric: Metric, change: Estimate, level: float | None) -> dict[str, Any]:
-    interval, (if_risen, if_fallen) = interval_of(change, level), _VERDICTS[metric.better]
+    interval = interval_of(change, level)
     verdict = "unclear"
-    if interval is not None and interval[0] > 0:
-        verdict = if_risen
-    elif interval is not None and interval[1] < 0:
-        verdict = if_fallen
+    if interval is not None and (interval[0] > 0 or interval[1] < 0):
+        verdict = metric.better.verdict(has_risen=interval[0] > 0)
     return {"delta": number(change.values[0]), "interval": interval, "verdict": verdict}
 
 

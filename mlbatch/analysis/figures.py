@@ -50,7 +50,7 @@ class Finisher:
     basis: Basis
     metrics: Sequence[Metric]
     lacking: frozenset[str]  # The metrics whose statistics the groups lack. They are undefined.
-    with_intervals: bool
+    with_intervals: frozenset[str]
     rows_are_independent: bool
 
     @classmethod
@@ -60,17 +60,16 @@ class Finisher:
             basis=run.basis,
             metrics=metrics,
             lacking=frozenset(metric.name for metric in metrics if slices is not None and not slices.allows(metric)),
-            with_intervals=run.ci_level is not None,
+            with_intervals=frozenset(metric.name for metric in metrics if run.has_interval(metric)),
             rows_are_independent=run.rows_are_independent,
         )
 
     def finish(self, view: View) -> Figures:
         metrics = [metric for metric in self.metrics if metric.name not in self.lacking]
-        if self.with_intervals:
-            estimates = estimates_with_spread(view, metrics, rows_are_independent=self.rows_are_independent)
-        else:
-            estimates = [Estimate(metric.values(view)) for metric in metrics]
-        found = {metric.name: estimate for metric, estimate in zip(metrics, estimates)}
+        found = {each.name: Estimate(each.values(view)) for each in metrics if each.name not in self.with_intervals}
+        if spread := [metric for metric in metrics if metric.name in self.with_intervals]:
+            estimates = estimates_with_spread(view, spread, rows_are_independent=self.rows_are_independent)
+            found |= {metric.name: estimate for metric, estimate in zip(spread, estimates)}
         return Figures(
             slices=pl.Series(dtype=pl.String) if view.groups.slices is None else view.groups.slices,
             rows=view.total(Totals(), ROWS).astype(np.int64),
@@ -80,7 +79,7 @@ class Finisher:
 
     def finish_part(self, part: Part) -> Figures:
         content = part.load()
-        most_slices = _REPLICATES_AT_ONCE // len(self.metrics) if self.with_intervals else len(content.slices)
+        most_slices = _REPLICATES_AT_ONCE // len(self.with_intervals) if self.with_intervals else len(content.slices)
         return Figures.concat([self.finish(self.view_of(piece)) for piece in content.pieces(max(most_slices, 1))])
 
     def view_of(self, content: SliceFrames) -> View:
@@ -89,7 +88,7 @@ class Finisher:
     def _undefined(self, view: View) -> Estimate:
         count = view.groups.count
         zeros, reasons = np.zeros(count), np.full(count, NoInterval.UNDEFINED, np.int8)
-        spread = Spread(variance=zeros, buckets=zeros.astype(np.int8), trials=zeros, reasons=reasons)
+        spread = Spread(variance=zeros, bias=zeros, buckets=zeros.astype(np.int8), trials=zeros, reasons=reasons)
         return Estimate(np.full(count, np.nan), spread if self.with_intervals else None)
 
 

@@ -12,9 +12,9 @@ from mlbatch.analysis.figures import Figures, Finisher, finish_slices
 from mlbatch.analysis.intervals import Estimate, NoInterval
 from mlbatch.analysis.labels import LabelFigures, commonest_confusions
 from mlbatch.analysis.lookalikes import lookalikes
+from mlbatch.analysis.slice_tables import order_of, side_by_side, slice_keys
 from mlbatch.arrays import Array, places_in
 from mlbatch.decode.gaps import Gap
-from mlbatch.decode.slices import JOINER, slice_values
 from mlbatch.errors import counted, listed
 from mlbatch.metrics.view import Groups, View
 from mlbatch.runs.run import Run
@@ -104,18 +104,12 @@ class Findings:
     def slice_keys(self, by: int, texts: pl.Series | None = None) -> pl.DataFrame:
         """The values of the slice columns, for the slices in the order of their figures."""
         slices = self.run.slices[by]
-        texts = self.figures(by).slices if texts is None else texts
-        parts = texts.str.split_exact(JOINER, len(slices.columns) - 1).struct.unnest()
-        return pl.DataFrame(
-            {name: slice_values(part, kind) for name, kind, part in zip(slices.columns, slices.kinds, parts)}
-        )
+        return slice_keys(self.figures(by).slices if texts is None else texts, slices.columns, slices.kinds)
 
     def slice_frames(self, by: int) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The slices' values and their figures, row for row and in the order of the values."""
         keys = self.slice_keys(by)
-        # By place, since Polars would take a column named ^...$ for a pattern.
-        unnamed = pl.DataFrame({str(place): column for place, column in enumerate(keys)})
-        order = unnamed.with_row_index().sort(unnamed.columns, nulls_last=True)["index"].to_numpy()
+        order = order_of(keys)
         columns = {"rows": self.figures(by).rows[order]}
         for name, estimate in self.figures(by).estimates.items():
             columns[name] = estimate.values[order]
@@ -133,14 +127,7 @@ class Findings:
             names = [metric.name for metric in self.run.metrics]
             shares = dict.fromkeys([*names, "labelled_share"], pl.Float64)
             return pl.DataFrame(schema={"by": pl.String, "rows": pl.Int64} | shares)
-        frames = []
-        for by, cross in enumerate(self.run.by):
-            keys, figures = self.slice_frames(by)
-            keys = keys.rename({name: f"{name}_" for name in cross if name in ("by", *figures.columns)})
-            frames.append(keys.hstack(figures).with_columns(by=pl.lit(",".join(cross))))
-        every = pl.concat(frames, how="diagonal_relaxed")
-        key_columns = [name for name in every.columns if name not in ("by", *figures.columns)]
-        return every[["by", *key_columns, *figures.columns]]
+        return side_by_side([(cross, *self.slice_frames(by)) for by, cross in enumerate(self.run.by)])
 
     @property
     def labelled_share(self) -> float | None:
@@ -187,28 +174,31 @@ class Findings:
             "empty_truth_rows": empty_rows("true_size"),
             "empty_pred_rows": empty_rows("pred_size") if run.has_predictions else None,
             "undefined_labels": {name: count for name, count in undefined.items() if count},
-            "lookalike_labels": lookalikes(run.labels.listed),
+            "lookalike_labels": self._lookalike_labels,
             "no_interval": {name: reason for name, reason in reasons.items() if reason},
         }
+
+    @cached_property
+    def _lookalike_labels(self) -> list[list[str]]:
+        return lookalikes(self.run.labels.listed)
 
     @property
     def notes(self) -> list[str]:
         """What a reader should know before trusting the figures."""
-        return [*self.run.notes, *self._notes_on_names(), *self._notes_on_gaps(), *self._notes_on_metrics()]
+        return [*self.run.notes, *self.notes_on_labels(), *self._notes_on_slices(), *self._notes_on_metrics()]
 
-    def _notes_on_gaps(self) -> Iterator[str]:
+    def _notes_on_slices(self) -> Iterator[str]:
         for by, cross in enumerate(self.run.by):
+            if alike := lookalikes(self.figures(by).slices):
+                yield f"Counted as different slices, though they look alike: {listed(alike[0])}."
             if count := len(keys := self.unlabelled_slices(by)):
                 values = listed((row if len(row) > 1 else row[0] for row in keys.head(5).rows()), 5)
                 more = ", ..." if count > 5 else ""
                 yield f"No labels yet in {counted(count, 'slice')} by {listed(cross)}: {values}{more}."
 
-    def _notes_on_names(self) -> Iterator[str]:
-        if alike := self.audit["lookalike_labels"]:
+    def notes_on_labels(self) -> Iterator[str]:
+        if alike := self._lookalike_labels:
             yield f"Counted as different labels, though they look alike: {'; '.join(map(listed, alike[:5]))}."
-        for by in range(len(self.run.slices)):
-            if alike := lookalikes(self.figures(by).slices):
-                yield f"Counted as different slices, though they look alike: {listed(alike[0])}."
         support, tp, fp = (self.view.counts(LabelCounts(), name) for name in ("support", "tp", "fp"))
         if fp.any() and not ((support > 0) & (tp + fp > 0)).any() and self.rows >= 10:
             yield "No predicted label is true in any row. Check that both sides spell their labels the same way."

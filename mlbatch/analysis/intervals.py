@@ -57,6 +57,7 @@ class Spread(NamedTuple):
     """For each group, all that an interval at any level needs."""
 
     variance: Array
+    bias: Array  # The jackknife's estimate. It is also how far the value falls as the log of the rows rises by 1.
     buckets: Array  # That hold some of the group.
     trials: Array  # A safe guess at the sample's size, for when the buckets show no variance to tell it.
     reasons: Array  # Of NoInterval.
@@ -83,7 +84,7 @@ class Estimate:
             # With no difference seen between buckets, one may still hide in the rows that chance could have missed.
             reach = np.where(spread.variance > NO_VARIANCE, reach, quantile**2 / (spread.trials + quantile**2))
             lower, upper = self.values - reach, self.values + reach
-        elif _is_bounded(self.bounds):
+        elif is_bounded(self.bounds):
             lower, upper = _wilson_within(self.bounds, self.values, spread, quantile)
         else:
             lower, upper = (np.clip(end, *self.bounds) for end in (self.values - reach, self.values + reach))
@@ -106,7 +107,7 @@ class Estimate:
         return cls(np.concatenate([part.values for part in parts]), spread, parts[0].bounds)
 
 
-def _is_bounded(bounds: tuple[float, float]) -> bool:
+def is_bounded(bounds: tuple[float, float]) -> bool:
     return all(map(math.isfinite, bounds))
 
 
@@ -163,7 +164,7 @@ def estimates_with_spread(view: View, metrics: Sequence[Metric], *, rows_are_ind
         buckets, mean, variance = jackknife(replicates)
         trials = _trials(metric, view) if rows_are_independent else filled.astype(np.float64)
         reasons = np.full(len(values), NoInterval.NONE, np.int8)
-        if not _is_bounded(metric.bounds):
+        if not is_bounded(metric.bounds):
             reasons[variance == 0] = NoInterval.NO_SPREAD
         bias = (buckets - 1) * (mean - values)
         error = np.sqrt(variance)
@@ -171,7 +172,8 @@ def estimates_with_spread(view: View, metrics: Sequence[Metric], *, rows_are_ind
         _apply_policy(metric.interval, reasons, view, is_biased=is_biased, is_near_zero=is_near_zero)
         reasons[(buckets < filled) | np.isnan(values) | (trials == 0)] = NoInterval.UNDEFINED
         reasons[filled < FEWEST_BUCKETS] = NoInterval.FEW_ROWS
-        estimates.append(Estimate(values, Spread(variance, buckets.astype(np.int8), trials, reasons), metric.bounds))
+        spread = Spread(variance=variance, bias=bias, buckets=buckets.astype(np.int8), trials=trials, reasons=reasons)
+        estimates.append(Estimate(values, spread, metric.bounds))
     return estimates
 
 
@@ -217,4 +219,7 @@ def difference(baseline: Estimate, candidate: Estimate, paired: tuple[Array, Arr
         buckets, variance = paired
         excused = (NoInterval.RARE_LABELS, NoInterval.NO_SPREAD)
         reasons = [np.where(np.isin(own, excused), NoInterval.NONE, own) for own in reasons]
-    return Estimate(values, Spread(variance, buckets, after.trials, np.maximum(*reasons)))
+    spread = after._replace(
+        variance=variance, bias=after.bias - before.bias, buckets=buckets, reasons=np.maximum(*reasons)
+    )
+    return Estimate(values, spread)

@@ -10,7 +10,7 @@ import typer
 import mlbatch
 from mlbatch.cli import console
 from mlbatch.cli.options import StrictCommand, flag_of, gather, with_settings
-from mlbatch.settings import NOT_FOR_TUNING, OUTPUT_FORMATS, Settings, choice, parsed
+from mlbatch.settings import NOT_FOR_TRENDS, NOT_FOR_TUNING, ONLY_FOR_TRENDS, OUTPUT_FORMATS, Settings, choice, parsed
 
 _LOOK: dict[str, Any] = {
     "no_args_is_help": True,
@@ -62,7 +62,7 @@ def _inputs(
 
 
 @app.command(cls=StrictCommand)
-@with_settings()
+@with_settings(without=ONLY_FOR_TRENDS)
 def evaluate(
     predictions: Predictions = None, labels: Labels = None, format: Format = None, config: Config = None, **flags: Any
 ) -> None:
@@ -74,6 +74,21 @@ def evaluate(
             result = mlbatch.evaluate(*paths, progress=progress, **options)
         console.show(result, format)
         console.exit_on_failed_gates(result)
+
+
+@app.command(cls=StrictCommand)
+@with_settings(without=NOT_FOR_TRENDS)
+def trend(
+    predictions: Predictions = None, labels: Labels = None, format: Format = None, config: Config = None, **flags: Any
+) -> None:
+    """Follow the metrics over time, and alert on a change that lasts."""
+    with console.session():
+        paths, options = _inputs(predictions, labels, config, flags | {"format": format})
+        format = console.output_format(options.pop("format", None))
+        with console.progress_bar() as progress:
+            history = mlbatch.trend(*paths, progress=progress, **options)
+        console.show(history, format)
+        console.exit_on_alerts(history)
 
 
 @app.command(cls=StrictCommand)

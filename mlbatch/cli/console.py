@@ -14,7 +14,9 @@ from mlbatch.errors import GATE_FAILED, MlbatchError, RunError, printable
 from mlbatch.settings import OUTPUT_FORMATS, choice, parsed
 
 if TYPE_CHECKING:
-    from mlbatch.result import Comparison, Result
+    from mlbatch.result import Comparison, Result, Trend
+
+_MOST_ALERTS = 10
 
 
 class _Stopped(BaseException):
@@ -99,7 +101,7 @@ def write(text: str) -> None:
         unwritten = unwritten[sys.stdout.buffer.write(unwritten) or 0 :]
 
 
-def show(subject: "Result | Comparison", format: str) -> None:
+def show(subject: "Result | Comparison | Trend", format: str) -> None:
     if format == "table" and sys.stdout.isatty():
         from mlbatch.report.terminal import blocks
 
@@ -127,4 +129,15 @@ def exit_on_failed_gates(result: "Result | Comparison") -> None:
                 if not gate["passed"]
             )
         )
+        raise typer.Exit(GATE_FAILED)
+
+
+def exit_on_alerts(trend: "Trend") -> None:
+    if not trend.passed:
+        from mlbatch.report.trend_sections import describe
+
+        sys.stdout.flush()
+        alarming = [f"Alert: {describe(change)}." for change in trend.found if change.is_alarming]
+        more = [f"And {len(alarming) - _MOST_ALERTS:,} more."] if len(alarming) > _MOST_ALERTS else []
+        say("\n".join([*alarming[:_MOST_ALERTS], *more]))
         raise typer.Exit(GATE_FAILED)

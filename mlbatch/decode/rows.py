@@ -22,7 +22,6 @@ from mlbatch.decode.numbers import as_weights
 from mlbatch.decode.reading import LabelKind, Layout, Reading, Role
 from mlbatch.decode.revisions import LateColumns, LateRows, Revision
 from mlbatch.decode.side import PREDICTIONS_TABLE, Scale, Side
-from mlbatch.decode.slices import decode_slice
 from mlbatch.errors import DataError, listed
 from mlbatch.settings import Policy
 from mlbatch.sources.projection import LateColumnsFound, Lookout, Projection
@@ -302,10 +301,8 @@ class RowReader:
         side = self.side
         values: dict[str, Array] = {}
         for each in side.slices:
-            with self._in_column(chunk, each.column):
-                values[each.field] = decode_slice(
-                    chunk.column(each.column), side.text_types.get(each.column), self.slice_names[each.name]
-                )
+            with self._in_column(chunk, each.columns[0]):
+                values[each.field] = each.codes(chunk, side.text_types, self.slice_names[each.name])
         if side.weight:
             with self._in_column(chunk, side.weight):
                 values[Field.WEIGHT] = as_weights(chunk.column(side.weight))

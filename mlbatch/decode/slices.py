@@ -1,6 +1,6 @@
 """Slice values as text, which is the same whatever type a file gave them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
@@ -13,6 +13,9 @@ from mlbatch.batch import look_up, slice_field, spare_field
 from mlbatch.decode.codes import are_whole
 from mlbatch.decode.faults import BadCell
 from mlbatch.decode.names import Names
+from mlbatch.decode.periods import PERIOD, decode_period
+from mlbatch.settings import Every
+from mlbatch.sources.table import Chunk
 from mlbatch.sources.text_types import TextType
 
 NULL = "\x00"
@@ -34,12 +37,19 @@ class SliceColumn:
     """A column of some --by, as one table has it."""
 
     name: str  # In the run. The table may spell it otherwise.
-    column: str
+    columns: tuple[str, ...]  # Only a time may be spread over several.
+    every: Every | None = None  # For a trend's periods.
     is_spare: bool = False  # The rows are sliced by the other table's. This one serves the ids which that lacks.
 
     @property
     def field(self) -> str:
         return spare_field(self.name) if self.is_spare else slice_field(self.name)
+
+    def codes(self, chunk: Chunk, text_types: Mapping[str, TextType], names: Names) -> Array:
+        if self.name == PERIOD:
+            return decode_period([chunk.column(column) for column in self.columns], self.every, names)
+        (column,) = self.columns
+        return decode_slice(chunk.column(column), text_types.get(column), names)
 
 
 _TEXT_KINDS = {TextType.NUMBER: SliceKind.NUMBER, TextType.BOOLEAN: SliceKind.BOOLEAN}

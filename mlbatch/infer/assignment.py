@@ -5,6 +5,7 @@ from dataclasses import replace
 import polars as pl
 import pyarrow as pa
 
+from mlbatch.decode.periods import PERIOD
 from mlbatch.decode.reading import Role
 from mlbatch.decode.slices import SliceColumn
 from mlbatch.errors import UsageError, listed
@@ -76,15 +77,25 @@ def _owner(drafts: list[Draft], name: str, option: str) -> tuple[Draft, str]:
     raise UnknownColumn.named(name, [draft.table for draft in drafts], option)
 
 
+def _names_in(cross: str, drafts: list[Draft]) -> list[str]:
+    is_one_name = any(spelt_as(cross, draft.table.columns) for draft in drafts)
+    return [cross] if is_one_name else [name.strip() for name in cross.split(",")]
+
+
 def assign_groups(drafts: list[Draft], settings: Settings) -> tuple[tuple[str, ...], ...]:
-    """Returns the columns of each --by."""
+    """Returns the columns of each --by. A trend has its periods, and then each --by crossed with them."""
     crosses = []
     for cross in settings.by:
-        is_one_name = any(spelt_as(cross, draft.table.columns) for draft in drafts)
-        owners = [_owner(drafts, name.strip(), "--by") for name in ([cross] if is_one_name else cross.split(","))]
+        owners = [_owner(drafts, name, "--by") for name in _names_in(cross, drafts)]
         for draft, found in owners:
             draft.slices = list(dict.fromkeys([*draft.slices, found]))
         crosses.append(tuple(dict.fromkeys(found for _, found in owners)))
+    if settings.time:
+        names = _names_in(settings.time, drafts)
+        draft, _ = _owner(drafts[::-1], names[0], "--time")  # The labels' time may be when they arrived.
+        parts = tuple(find_column(name, draft.table, "--time") for name in names)
+        draft.period = SliceColumn(name=PERIOD, columns=parts, every=settings.every)
+        crosses = [(PERIOD, *cross) for cross in [(), *crosses]]
     if settings.weight:
         draft, found = _owner(drafts, settings.weight, "--weight")
         draft.weight = found
@@ -100,11 +111,12 @@ def assign_spares(drafts: list[Draft], settings: Settings) -> None:
         return
     predictions, labels = drafts
     for owner, other in ((labels, predictions), (predictions, labels)):
-        for name in owner.slices:
-            if name in owner.ids:
-                other.spares.append(SliceColumn(name=name, column=other.ids[owner.ids.index(name)], is_spare=True))
-            elif other is predictions and (column := _plain_column(name, predictions)):
-                other.spares.append(SliceColumn(name=name, column=column, is_spare=True))
+        for each in owner.slice_columns:
+            if set(each.columns) <= set(owner.ids):
+                in_id = tuple(other.ids[owner.ids.index(name)] for name in each.columns)
+                other.spares.append(replace(each, columns=in_id, is_spare=True))
+            elif other is predictions and (column := _plain_column(each.name, predictions)):
+                other.spares.append(replace(each, columns=(column,), is_spare=True))
 
 
 def _plain_column(name: str, draft: Draft) -> str | None:

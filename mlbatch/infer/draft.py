@@ -23,6 +23,7 @@ class Draft:
     ids: list[str] = field(default_factory=list)
     ids_are_scoped: bool = False
     slices: list[str] = field(default_factory=list)
+    period: SliceColumn | None = None
     spares: list[SliceColumn] = field(default_factory=list)
     weight: str | None = None
     unit: str | None = None
@@ -43,6 +44,15 @@ class Draft:
         return [name for condition in self.conditions for name in condition.columns.values()]
 
     @property
+    def slice_columns(self) -> list[SliceColumn]:
+        """Those that this table gives the run."""
+        return [*(SliceColumn(name=name, columns=(name,)) for name in self.slices), *filter(None, [self.period])]
+
+    @property
+    def sliced(self) -> list[str]:
+        return [name for each in self.slice_columns for name in each.columns]
+
+    @property
     def label_columns(self) -> list[str]:
         """Those of the roles, partners included."""
         selected = [name for selection in self.selections.values() for name in selection.columns]
@@ -51,7 +61,7 @@ class Draft:
     @property
     def taken(self) -> set[str]:
         extras = filter(None, (self.weight, self.unit))
-        return {*self.ids, *self.slices, *extras, *self.label_columns, *self.table.keys}
+        return {*self.ids, *self.sliced, *extras, *self.label_columns, *self.table.keys}
 
     @property
     def unused_columns(self) -> list[str]:
@@ -61,7 +71,7 @@ class Draft:
     @property
     def unused_keys(self) -> list[str]:
         """The folder keys that no option uses, and that differ among the files."""
-        used, files = {*self.ids, *self.slices, *self.label_columns}, self.table.files
+        used, files = {*self.ids, *self.sliced, *self.label_columns}, self.table.files
         return [key for key in self.table.keys if key not in used and len({file.keys.get(key) for file in files}) > 1]
 
     @cached_property

@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.ids import IdKind, id_kind
+from mlbatch.decode.periods import PERIOD
 from mlbatch.decode.reading import Layout, Reading, Role
 from mlbatch.decode.side import PREDICTIONS_TABLE, Side
-from mlbatch.decode.slices import SliceColumn, slice_kind
+from mlbatch.decode.slices import SliceKind, slice_kind
 from mlbatch.errors import UsageError
 from mlbatch.infer import assignment, columns
 from mlbatch.infer.draft import Draft
@@ -72,7 +73,8 @@ def infer(tables: list[Table], settings: Settings, conditions: list[Condition]) 
             name: slice_kind(draft.sample.types(name), draft.text_types.get(name))
             for draft in drafts
             for name in draft.slices
-        },
+        }
+        | {PERIOD: SliceKind.TEXT},
         skipped_columns=sorted(skipped),
         unused_columns=tuple([*draft.unused_columns, *draft.unused_keys] for draft in drafts),
         ids_rise=_ids_rise(drafts, id_kinds),
@@ -130,11 +132,11 @@ def _side(number: int, draft: Draft, id_kinds: tuple[IdKind, ...]) -> Side:
         keys=tuple(draft.table.keys),
         ids=tuple(draft.ids),
         id_kinds=id_kinds,
-        slices=(*(SliceColumn(name=name, column=name) for name in draft.slices), *draft.spares),
+        slices=(*draft.slice_columns, *draft.spares),
         weight=draft.weight,
         unit=draft.unit,
         conditions=tuple(draft.conditions),
-        text_types=draft.text_types | draft.text_types_of([spare.column for spare in draft.spares]),
+        text_types=draft.text_types | draft.text_types_of([name for each in draft.spares for name in each.columns]),
         unseen=tuple(dict.fromkeys([*draft.unseen, *unseen])),
         watches=watches_for(draft),
         nulls=draft.settings.nulls,
@@ -156,7 +158,7 @@ def _lookout(draft: Draft, side: Side) -> Lookout:
         patterns += columns.USUAL[Role.SCORE]
     if Role.TRUTH in draft.selections and not settings.truth:
         patterns += columns.USUAL[Role.TRUTH]
-    patterns += [name.strip() for cross in settings.by for name in cross.split(",")]
+    patterns += [name.strip() for cross in (*settings.by, settings.time) if cross for name in cross.split(",")]
     patterns += filter(None, (settings.weight, settings.ci_unit))
     if not settings.id and not settings.by_position:
         patterns.append("id")

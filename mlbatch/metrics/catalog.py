@@ -1,7 +1,7 @@
 """Every metric that comes with mlbatch."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import partial
 
@@ -311,3 +311,8 @@ CATALOG = {
     )
 }
 HEADLINE = CATALOG["f1_micro"]  # What slices are ranked by, where a run has it.
+
+
+def headline(metrics: Sequence[Metric]) -> Metric:
+    """The one metric by which slices are ranked, and which a trend watches unless it is told another."""
+    return min(metrics, key=lambda metric: (metric is not HEADLINE, metric.better is Better.NEITHER))

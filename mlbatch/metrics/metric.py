@@ -28,6 +28,11 @@ class Better(StrEnum):
     LOWER = auto()
     NEITHER = auto()
 
+    def verdict(self, *, has_risen: bool) -> str:
+        if self is Better.NEITHER:
+            return "higher" if has_risen else "lower"
+        return "better" if has_risen == (self is Better.HIGHER) else "worse"
+
 
 class IntervalPolicy(Enum):
     """When the jackknife's interval can be trusted to hold its level."""
@@ -73,6 +78,11 @@ class Metric:
     @property
     def all_inputs(self) -> frozenset[Input]:
         return self.inputs.union(*(statistic.inputs for statistic in self.statistics))
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether it can be had from the merged statistics of other runs or periods."""
+        return all(statistic.schema.is_additive for statistic in self.statistics)
 
     def is_same_as(self, other: "Metric") -> bool:
         """A user's metric is the same as its saved figures, but not as other code under its name."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlbatch.decode.reading import Role
-from mlbatch.errors import UsageError
+from mlbatch.errors import UsageError, listed
 from mlbatch.infer.inference import Inference
-from mlbatch.metrics.catalog import CURVE_DEFAULTS, PROPENSITY_DEFAULTS, RANKING_DEFAULTS, SET_DEFAULTS
+from mlbatch.metrics.catalog import CURVE_DEFAULTS, PROPENSITY_DEFAULTS, RANKING_DEFAULTS, SET_DEFAULTS, headline
 from mlbatch.metrics.lookup import find_metrics
 from mlbatch.metrics.metric import Metric
 from mlbatch.settings import Settings
@@ -27,14 +27,19 @@ class Choice:
     metrics: list[Metric]
     optional: frozenset[str]  # Those that only the group `all` asked for. They go if the rows turn out not to fit.
     inputs: frozenset[Input]  # All that the metrics and the options need.
+    watched: list[Metric]  # Those in which a trend looks for changes.
 
 
 def choose_metrics(inference: Inference, settings: Settings, also: Sequence[Metric], *, is_ranking: bool) -> Choice:
-    """`also` are the metrics that gates need. An input that `is_ranking` by its format has no sets by default."""
+    """`also` are for gates or alerts. An input that `is_ranking` by its format has no sets by default."""
     available = _available(inference, settings)
     wants_sets = Input.PRED in available and not is_ranking
     choices = settings.metric or _defaults(inference, settings, available, wants_sets=wants_sets)
-    by_name = {metric.name: metric for metric in find_metrics(choices, lambda metric: metric.all_inputs <= available)}
+
+    def fits(metric: Metric) -> bool:
+        return metric.all_inputs <= available and (metric.is_additive or settings.window == 1)
+
+    by_name = {metric.name: metric for metric in find_metrics(choices, fits)}
     by_name |= {metric.name: metric for metric in also if metric.name not in by_name}
     named = {metric.name for metric in (*find_metrics(choices, lambda _: False), *also)}
 
@@ -44,7 +49,18 @@ def choose_metrics(inference: Inference, settings: Settings, also: Sequence[Metr
     if settings.per_label and wants_sets:
         needs["--per-label"] = frozenset({Input.PRED})
     _refuse_lacking(needs, available, settings)
-    return Choice(list(by_name.values()), frozenset(by_name.keys() - named), frozenset().union(*needs.values()))
+    metrics = list(by_name.values())
+    if unfit := [metric.name for metric in metrics if not fits(metric)]:
+        raise UsageError(
+            f"--window merges periods, but {listed(unfit)} needs all the scores at once. Use a longer --every."
+        )
+    asked_for = [metric for metric in metrics if settings.metric and metric.name in named]
+    return Choice(
+        metrics=metrics,
+        optional=frozenset(by_name.keys() - named),
+        inputs=frozenset().union(*needs.values()),
+        watched=list(also) or asked_for or [headline(metrics)],
+    )
 
 
 def _available(inference: Inference, settings: Settings) -> set[Input]:
@@ -68,7 +84,8 @@ def _defaults(inference: Inference, settings: Settings, available: set[Input], *
         names += SET_DEFAULTS
     if Input.RANKING in available:
         names += RANKING_DEFAULTS
-    if Input.SCORES in available and inference.readings[Role.SCORE].scores_every_label:
+    # Curves would make a trend read every period again each night.
+    if Input.SCORES in available and inference.readings[Role.SCORE].scores_every_label and not settings.time:
         names += CURVE_DEFAULTS
     if {Input.PROPENSITIES, Input.RANKING} <= available:
         names += PROPENSITY_DEFAULTS

@@ -1,5 +1,7 @@
 """What to count, from what the metrics need. The slices get nothing else."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -42,9 +44,18 @@ def recipe_for(choice: Choice, inference: Inference, settings: Settings) -> Reci
         whole=whole,
         sliced=for_metrics,
         slicings=tuple(Slicing(cross, slice_names) for cross in inference.by),
-        buckets=settings.ci,
+        buckets=settings.has_buckets,
+        unbucketed=_unbucketed(whole, choice, settings),
         weighted=settings.weight is not None,
     )
+
+
+def _unbucketed(statistics: Sequence[Statistic], choice: Choice, settings: Settings) -> tuple[str, ...]:
+    """Without --ci, a trend has buckets only for the metrics in which it looks for changes. Curves need them all."""
+    if settings.ci or not settings.time or not all(each.schema.is_additive for each in statistics):
+        return ()
+    needed = {statistic.name for metric in choice.watched for statistic in metric.all_statistics}
+    return tuple(each.name for each in statistics if each.schema.is_grouped and each.name not in needed)
 
 
 def _beside_metrics(

@@ -51,7 +51,8 @@ def record_run(
         has_predictions=job.has_predictions,
         declared_order=settings.vocabulary is not None,
         declared_labels=codebook.vocabulary is not None,
-        ci_level=settings.ci_level if settings.ci else None,
+        ci_level=settings.ci_level if settings.has_buckets else None,
+        unbucketed=job.plan.recipe.unbucketed,
         ci_unit=settings.ci_unit,
         per_label=settings.per_label,
         confusions=settings.confusions,
@@ -100,6 +101,8 @@ def _provenance(job: Job, partial: Partial) -> dict[str, Any]:
                 columns["relevance" if reading.role is Role.TRUTH else "score_labels"] = reading.partner
     if ids := job.plan.sides[0].ids:
         columns["id"] = ",".join(ids)
+    if settings.time:
+        columns["time"] = settings.time
     return {
         "name": settings.name,
         "inputs": [table.name for table in job.tables],

@@ -49,7 +49,7 @@ def with_cache(job: Job, engine: Engine, choose: StepChooser) -> tuple[Job, Whol
     plan = job.plan
     if not job.settings.cache or not all(file.location for table in job.tables for file in table.files):
         return job, WholeRunEntry()
-    without_statistics = replace(plan, recipe=replace(plan.recipe, whole=(), sliced=()))
+    without_statistics = replace(plan, recipe=replace(plan.recipe, whole=(), sliced=(), unbucketed=()))
     folder = Location.parse(job.settings.cache)
     cache = Cache(folder, without_statistics.fingerprint, _needed(plan.recipe, with_curves=False))
     cache.folder.make_folder()
@@ -68,7 +68,7 @@ def with_cache(job: Job, engine: Engine, choose: StepChooser) -> tuple[Job, Whol
 def _needed(recipe: Recipe, *, with_curves: bool) -> dict[str, str]:
     needed: dict[str, str] = {}
     for statistic in (each for each in recipe.whole if with_curves or each.schema.is_additive):
-        version = repr(statistic.declaration)
+        version = repr((statistic.declaration, statistic.name in recipe.unbucketed))
         needed |= {path_in_entry(by, statistic.name): version for by in recipe.groupings(statistic)}
     if with_curves:
         needed[path_in_entry(WHOLE_RUN, CurvePoints().name)] = repr(recipe.curves)

@@ -18,11 +18,16 @@ def open_tables(sources: Sequence[Any], settings: Settings) -> list[Table]:
     conditions = parse_where(settings.where, two_tables=len(sources) > 1)
     if len(sources) == 1:
         settings = replace(settings, pred_columns=settings.pred_columns or settings.truth_columns)
-    named = _names_in(*settings.truth, *settings.pred, *settings.score, *settings.id, *settings.by, settings.weight)
+    named = _names_in(
+        *settings.truth, *settings.pred, *settings.score, *settings.id, *settings.by, settings.time, settings.weight
+    )
     opener = Opener(
         settings,
         usual_names=tuple(sorted({"id", *named, *(name for names in USUAL.values() for name in names)} - {"none"})),
-        grouping_names=(*_names_in(*settings.by), *(name for each in conditions for name in each.columns)),
+        grouping_names=(
+            *_names_in(*settings.by, settings.time),
+            *(name for each in conditions for name in each.columns),
+        ),
     )
     return [
         retrying(partial(replace(opener, prune=partial(pruned_files, conditions, table)).open, source, table == 1))

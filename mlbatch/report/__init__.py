@@ -5,10 +5,11 @@ from importlib import import_module
 
 from mlbatch.analysis.comparison import Differences
 from mlbatch.analysis.findings import Findings
+from mlbatch.analysis.trend.history import History
 from mlbatch.errors import UsageError
 from mlbatch.settings import OUTPUT_FORMATS
 
-Subject = Findings | Differences
+Subject = Findings | Differences | History
 # Imported on demand: a run that prints JSON should not wait for Rich or Matplotlib.
 _RENDERERS = {
     "table": ("terminal", "render"),
@@ -19,6 +20,13 @@ _RENDERERS = {
     "html": ("page", "render"),
     "notebook": ("page", "render_fragment"),
 }
+
+
+def findings_of(subject: Subject) -> Findings:
+    """The one run that a report is chiefly about."""
+    if isinstance(subject, Differences):
+        return subject.candidate
+    return subject.overall if isinstance(subject, History) else subject
 
 
 def render(subject: Subject, format: str) -> Iterator[str]:

@@ -4,7 +4,8 @@ import re
 
 from mlbatch.report import Subject
 from mlbatch.report.method import method_of
-from mlbatch.report.sections import Space, sections_of, summary
+from mlbatch.report.section import Space
+from mlbatch.report.sections import sections_of, summary
 
 # An underscore within a word is plain text already. The rest could start markup, a mention or a link.
 _SPECIAL = re.compile(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])")
@@ -21,11 +22,8 @@ def render(subject: Subject) -> str:
     for section in sections_of(subject, Space(labels=100, slices=100, wide=False)):
         rule = [":--" if place in section.text_columns else "--:" for place in range(len(section.header))]
         header, *rows = ([_escaped(cell) for cell in row] for row in (section.header, *section.rows))
-        lines += [
-            "",
-            f"### {_escaped(section.title)}",
-            "",
-            *(f"| {' | '.join(row)} |" for row in (header, rule, *rows)),
-        ]
+        lines += ["", f"### {_escaped(section.title)}"]
+        if header:
+            lines += ["", *(f"| {' | '.join(row)} |" for row in (header, rule, *rows))]
         lines += [line for remark in section.remarks for line in ("", _escaped(remark))]
     return "\n".join(lines) + "\n"

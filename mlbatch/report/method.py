@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from mlbatch.analysis.comparison import Differences
-from mlbatch.analysis.findings import Findings
 from mlbatch.decode.audit_keys import AuditKey
 from mlbatch.decode.side import Scale
 from mlbatch.errors import counted
+from mlbatch.report import Subject
 from mlbatch.report.wording import name_of
 from mlbatch.runs.conventions import Conventions
 from mlbatch.runs.run import Run
@@ -15,8 +15,8 @@ from mlbatch.settings import Policy
 _SCORES = {Scale.PROBABILITIES: "score", Scale.LOGITS: "sigmoid(logit)", Scale.RAW: "raw score"}
 
 
-def method_of(subject: Findings | Differences) -> list[str]:
-    if isinstance(subject, Findings):
+def method_of(subject: Subject) -> list[str]:
+    if not isinstance(subject, Differences):
         return list(filter(None, (_inputs(subject.run), " ".join(_rules(subject.run)))))
     runs = {"Baseline": subject.baseline.run, "Candidate": subject.candidate.run}
     lines = [" ".join(filter(None, (f"{title}:", _inputs(run), *_rules(run)))) for title, run in runs.items()]

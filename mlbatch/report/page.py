@@ -6,9 +6,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from mlbatch.analysis.findings import Findings
+from mlbatch.analysis.trend.history import History
 from mlbatch.report import Subject
 from mlbatch.report.method import method_of
-from mlbatch.report.sections import Section, Space, Topic, sections_of, summary
+from mlbatch.report.section import Section, Space, Topic
+from mlbatch.report.sections import sections_of, summary
 from mlbatch.report.wording import name_of
 
 
@@ -33,6 +35,9 @@ def render(subject: Subject) -> str:
             _listing("Run", subject.run.provenance),
         ]
         title = "Evaluation"
+    elif isinstance(subject, History):
+        parts = [*parts[: after_metrics - 1], *plots.trends(subject), *parts[after_metrics - 1 :]]
+        title = "Trend"
     else:
         parts.insert(after_metrics, plots.changes(subject))
         title = "Candidate against baseline"

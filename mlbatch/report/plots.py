@@ -12,15 +12,18 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from mlbatch.analysis.comparison import Differences
 from mlbatch.analysis.findings import Findings
+from mlbatch.analysis.trend.history import Change, History, Line
+from mlbatch.report.trend_sections import where_of
 from mlbatch.report.wording import name_of
 from mlbatch.stats.curves.statistic import CurvePoints
 
 _BLUE, _RED, _GREEN, _GREY = "#2563eb", "#c2410c", "#15803d", "#6b7280"
 _MOST_DOTS = 2000
+_MOST_CHARTS = 12
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "mlbatch",
@@ -154,4 +157,62 @@ def changes(differences: Differences) -> Plot | None:
         "Changes",
         "Green is better, orange is worse and grey is unclear.",
         _drawn(draw, 0.9 + 0.24 * len(entries), left=0.21),
+    )
+
+
+def trends(history: History) -> list[Plot]:
+    """The whole run's first, and then those of the slices that changed."""
+    charts: dict[tuple[str, int], tuple[Line, list[Change]]] = {
+        (metric.name, id(history.lines[0])): (history.lines[0], []) for metric in history.watched[: _MOST_CHARTS // 2]
+    }
+    for change in history.found:
+        charts.setdefault((change.metric.name, id(change.line)), (change.line, []))[1].append(change)
+    return [_trend(name, line, found) for (name, _), (line, found) in list(charts.items())[:_MOST_CHARTS]]
+
+
+def _trend(name: str, line: Line, found: list[Change]) -> Plot:
+    figures = line.figures()
+    periods, places = figures["period"].to_list(), np.arange(len(figures))
+    values, lower, upper = (figures[f"{name}{ending}"].to_numpy() for ending in ("", "_lower", "_upper"))
+    unlabelled = (figures["labelled_share"] == 0).fill_null(False).to_numpy()
+
+    def draw(axes: Axes) -> None:
+        axes.fill_between(places, lower, upper, color=_BLUE, alpha=0.15, linewidth=0)
+        axes.plot(places, values, color=_BLUE, linewidth=1.6, marker="o", markersize=3.5 if len(places) < 100 else 0.5)
+        edges = np.repeat(places, 2) + np.tile([-0.5, 0.5], len(places))
+        whole_height = axes.get_xaxis_transform()
+        axes.fill_between(
+            edges, 0, np.repeat(unlabelled, 2), color=_GREY, alpha=0.15, linewidth=0, transform=whole_height
+        )
+        for change in found:
+            _mark(axes, change, periods)
+        axes.set(xlim=(-0.5, len(places) - 0.5), ylabel=name)
+        axes.margins(y=0.15)
+        axes.xaxis.set(
+            major_locator=MaxNLocator(6, integer=True, min_n_ticks=1),
+            major_formatter=FuncFormatter(lambda place, _: periods[int(place)] if 0 <= place < len(periods) else ""),
+        )
+
+    caption = f"The band is the {100 * (line.grid.run.ci_level or 0):g}% interval."
+    caption += " Dashes show the levels around each change." if found else ""
+    caption += " Grey periods have no labels yet." if unlabelled.any() else ""
+    return Plot(f"{name} for {where_of(line)}", caption, _drawn(draw, height=2.8, left=0.08, right=0.94))
+
+
+def _mark(axes: Axes, change: Change, periods: list[str]) -> None:
+    shift, colour = change.shift, _GREEN if change.verdict == "better" else _RED
+    edge = shift.since - 0.5
+    axes.axvline(edge, color=colour, linewidth=1.2)
+    axes.hlines(
+        [shift.before, shift.after], [shift.start - 0.5, edge], [edge, shift.until + 0.5], _GREY, "dashed", linewidth=1
+    )
+    side = -1 if edge > 0.75 * len(periods) else 1
+    axes.annotate(
+        f"{shift.after - shift.before:+.3f} since {periods[shift.since]}",
+        (edge, 0.93 if shift.after < shift.before else 0.04),
+        (5 * side, 0),
+        xycoords=axes.get_xaxis_transform(),
+        textcoords="offset points",
+        color=colour,
+        ha="left" if side > 0 else "right",
     )

@@ -3,17 +3,26 @@
 import csv
 import io
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from mlbatch.analysis.comparison import Differences
 from mlbatch.analysis.findings import Findings
+from mlbatch.analysis.trend.history import History
 from mlbatch.errors import printable
-from mlbatch.report import Subject
+from mlbatch.report import Subject, findings_of
 
 _LINES_AT_ONCE = 5000
 _FORMULA_SIGNS = "=+-@"
+_FAMILIES = {
+    "overall": "mlbatch_metric",
+    "gate": "mlbatch_gate_passed",
+    "alert": "mlbatch_alert",
+    "change": "mlbatch_change",
+}
 _encode = json.JSONEncoder(allow_nan=False).encode
 
 
@@ -54,7 +63,7 @@ def _json_list(entries: Iterable[Any]) -> Iterator[str]:
     yield "[]" if is_empty else "\n  ]"
 
 
-def _records(subject: Subject) -> Iterator[Record]:
+def _records(subject: Findings | Differences) -> Iterator[Record]:
     if isinstance(subject, Differences):
         for name, entry in subject.metrics.items():
             yield Record("baseline", None, name, entry["baseline"])
@@ -90,6 +99,37 @@ def _group_records(scope: str, entry: dict[str, Any], *, with_share: bool) -> It
         yield Record(scope, entry.get("by"), "labelled_share", entry["labelled_share"])
 
 
+def _trend_records(history: History) -> Iterator[Record]:
+    for scope, entries in (("period", history.entries(history.periods)), ("slice", history.slice_entries())):
+        for entry in entries:
+            key = _period_key("period", entry["period"], entry.get("by", {}))
+            yield from _group_records(scope, entry | {"by": key}, with_share=True)
+    for change in history.changes:
+        key = _period_key("since", change["since"], change["by"])
+        yield Record("change", key, change["metric"], change["delta"], change["interval"])
+    yield from _alert_records(history)
+
+
+def _latest_records(history: History) -> Iterator[Record]:
+    """A gauge has only a present value. For a change, that is how far all those that stand have moved the metric."""
+    yield from _group_records("overall", next(history.entries(history.periods.tail(1))), with_share=True)
+    for entry in history.slice_entries(only_latest=True):
+        yield from _group_records("slice", entry, with_share=True)
+    moved: dict[tuple[str, str], float] = defaultdict(float)
+    for change in filter(itemgetter("stands"), history.changes):
+        moved[_key_text(change["by"]), change["metric"]] += change["delta"]
+    yield from (Record("change", key or None, name, delta) for (key, name), delta in moved.items())
+    yield from _alert_records(history)
+
+
+def _alert_records(history: History) -> Iterator[Record]:
+    return (Record("alert", None, alert["metric"], int(not alert["passed"])) for alert in history.alerts)
+
+
+def _period_key(name: str, period: str, by: dict[str, Any]) -> str:
+    return ",".join(filter(None, (f"{name}={period}", _key_text(by))))
+
+
 def _key_text(key: Any) -> str:
     if not isinstance(key, dict):
         return "" if key is None else str(key)
@@ -103,7 +143,7 @@ def _key_text(key: Any) -> str:
 
 def as_csv(subject: Subject) -> Iterator[str]:
     yield "scope,key,metric,value,lower,upper\n"
-    for block in _in_blocks(_records(subject)):
+    for block in _in_blocks(_trend_records(subject) if isinstance(subject, History) else _records(subject)):
         buffer = io.StringIO()
         csv.writer(buffer, lineterminator="\n").writerows(
             [scope, _as_text_cell(_key_text(key)), name, value, *(interval or (None, None))]
@@ -126,10 +166,12 @@ def _as_text_cell(text: str) -> str:
 def as_prometheus(subject: Subject) -> str:
     """The `name` label keeps two jobs on one host from writing the same series."""
     families: dict[str, list[str]] = {}
-    job = (subject if isinstance(subject, Findings) else subject.candidate).run.provenance.get("name")
-    for scope, key, name, value, interval in _records(subject):
-        family = {"overall": "mlbatch_metric", "gate": "mlbatch_gate_passed"}.get(scope, f"mlbatch_{scope}_metric")
-        labels = ({} if scope == "gate" else {"metric": name}) | ({} if key is None else {scope: _key_text(key)})
+    job = findings_of(subject).run.provenance.get("name")
+    records = _latest_records(subject) if isinstance(subject, History) else _records(subject)
+    for scope, key, name, value, interval in records:
+        family = _FAMILIES.get(scope, f"mlbatch_{scope}_metric")
+        labels = {} if scope == "gate" else {"metric": name}
+        labels |= {} if key is None else {"slice" if scope == "change" else scope: _key_text(key)}
         labels |= {"name": job} if job else {}
         text = ",".join(f'{label}="{_quoted(content)}"' for label, content in labels.items())
         for suffix, number in (("", value), *zip(("_lower", "_upper"), interval or ())):

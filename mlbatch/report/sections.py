@@ -1,17 +1,19 @@
 """What the reports for people show, as titled sections of text. The terminal, Markdown and HTML only dress them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from enum import StrEnum, auto
 from typing import Any
 
 import polars as pl
 
-from mlbatch.analysis.comparison import Differences, headline
+from mlbatch.analysis.comparison import Differences
 from mlbatch.analysis.findings import Findings
+from mlbatch.analysis.trend.history import History
 from mlbatch.errors import counted
-from mlbatch.metrics.catalog import CHOU
+from mlbatch.metrics.catalog import CHOU, headline
 from mlbatch.metrics.metric import Better, Metric
+from mlbatch.report import Subject, findings_of
+from mlbatch.report.section import Section, Space, Topic
+from mlbatch.report.trend_sections import span_of, trend_sections
 from mlbatch.report.wording import amount, name_of, percent, shown
 
 _SLICE_METRICS = ("f1_micro", "f1_macro", "exact_match", "map", "roc_auc_macro")
@@ -20,61 +22,20 @@ _COUNTS = ("support", "tp", "fp", "fn")
 _FEW_SLICES = 4  # Up to here each slice is a column.
 
 
-class Topic(StrEnum):
-    OTHER = ""
-    GATES = auto()
-    METRICS = auto()
-    LABELS = auto()
-    SLICES = auto()
-    CONFUSIONS = auto()
-    LISTING = auto()
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    text_columns: Sequence[int] = (0,)  # The others hold numbers.
-    remarks: list[str] = field(default_factory=list)
-    topic: Topic = Topic.OTHER
-
-    @classmethod
-    def of(
-        cls,
-        title: str,
-        columns: Sequence[tuple[str, list[str]]],
-        *,
-        texts: Sequence[str] = (),
-        remarks: Sequence[str] = (),
-        topic: Topic = Topic.OTHER,
-    ) -> "Section":
-        """From (heading, cells). The first column holds text, and so do those headed as in `texts`."""
-        header = [heading for heading, _ in columns]
-        rows = [list(row) for row in zip(*(cells for _, cells in columns))]
-        text_columns = [place for place, heading in enumerate(header) if place == 0 or heading in texts]
-        return cls(title, header, rows, text_columns, list(remarks), topic)
-
-
-@dataclass(frozen=True)
-class Space:
-    """How much a report has space for."""
-
-    labels: int
-    slices: int
-    wide: bool
-
-
-def summary(subject: Findings | Differences) -> str:
-    findings = subject if isinstance(subject, Findings) else subject.candidate
+def summary(subject: Subject) -> str:
+    findings = findings_of(subject)
     rows = counted(findings.rows, "row")
     if isinstance(subject, Differences) and not subject.same_rows:
         rows += f" against {subject.baseline.rows:,} other ones"
     text, weight = f"{rows}, {counted(len(findings.run.labels), 'label')}", findings.run.conventions.weight
+    if isinstance(subject, History):
+        text += f", {span_of(subject)}"
     return f"{text}, weighted by {name_of(weight)}" if weight else text
 
 
-def sections_of(subject: Findings | Differences, space: Space) -> list[Section]:
+def sections_of(subject: Subject, space: Space) -> list[Section]:
+    if isinstance(subject, History):
+        return list(trend_sections(subject, space))
     gates = [_gates(subject.gates)] if subject.gates else []
     return [*gates, *(_result(subject, space) if isinstance(subject, Findings) else _comparison(subject))]
 

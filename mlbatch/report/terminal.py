@@ -10,7 +10,8 @@ from rich.text import Text
 
 from mlbatch.report import Subject
 from mlbatch.report.method import method_of
-from mlbatch.report.sections import Section, Space, Topic, sections_of, summary
+from mlbatch.report.section import Section, Space, Topic
+from mlbatch.report.sections import sections_of, summary
 
 WIDTH = 80
 _STYLES = {"FAILED": "bold red", "passed": "green", "worse": "red", "better": "green"}
@@ -23,7 +24,8 @@ def blocks(subject: Subject) -> Iterator[RenderableType]:
         yield ""
         if section.topic is not Topic.METRICS:
             yield Text(section.title, "bold")
-        yield as_table(section)
+        if section.rows or section.header:
+            yield as_table(section)
         yield from (Text(remark, "dim") for remark in section.remarks)
 
 
@@ -32,7 +34,11 @@ def as_table(section: Section) -> Table:
     for place, name in enumerate(section.header):
         is_text = place in section.text_columns
         # Names fold to make room; a number is never cut.
-        least = None if is_text and name != "verdict" else max((len(row[place]) for row in section.rows), default=0)
+        least = (
+            None
+            if is_text and name not in ("verdict", "trend")
+            else max((len(row[place]) for row in section.rows), default=0)
+        )
         table.add_column(
             Text(name),
             justify="left" if is_text else "right",

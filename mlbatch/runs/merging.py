@@ -37,7 +37,7 @@ def merge_runs(runs: Sequence[Run]) -> Run:
     crosses = [cross for cross in first.by if all(cross in run.by for run in runs)]
     result = replace(
         first,
-        statistics=_merged_frames([run.statistics for run in runs], schemas, with_buckets=with_buckets),
+        statistics=merged_frames([run.statistics for run in runs], schemas, with_buckets=with_buckets),
         declarations=declarations,
         slices=tuple(
             _merged_slices([run.slices[run.by.index(cross)] for run in runs], schemas, with_buckets=with_buckets)
@@ -74,7 +74,7 @@ def _shared_declarations(runs: Sequence[Run]) -> dict[str, Declaration]:
     return shared
 
 
-def _merged_frames(every: Iterable[Frames], schemas: Mapping[str, Schema], *, with_buckets: bool) -> Frames:
+def merged_frames(every: Iterable[Frames], schemas: Mapping[str, Schema], *, with_buckets: bool) -> Frames:
     """Summed as they come, once enough have gathered, so that no more than a few runs' are held."""
     held: dict[str, list[pl.DataFrame]] = {name: [] for name in schemas}
     for frames in every:
@@ -92,7 +92,7 @@ def _merged_slices(every: Sequence[Slices], schemas: Mapping[str, Schema], *, wi
 
     def merge_within(shards: range) -> SliceFrames:
         pieces = (piece.with_texts() for piece in load_within(sources, shards))
-        return SliceFrames.from_texts(_merged_frames(pieces, schemas, with_buckets=with_buckets))
+        return SliceFrames.from_texts(merged_frames(pieces, schemas, with_buckets=with_buckets))
 
     known_gaps = [slices.gaps for slices in every if slices.gaps is not None]
     first = replace(every[0], statistics=names, gaps=merged_gaps(known_gaps) if len(known_gaps) == len(every) else None)

@@ -63,6 +63,7 @@ class Run:
     declared_labels: bool = False  # Whether a vocabulary or a dense layout fixed them, for each slice too.
     ci_level: float | None = None
     ci_unit: str | None = None
+    unbucketed: tuple[str, ...] = ()  # Statistics that give no intervals. Only a trend has any, and it is not saved.
     per_label: bool = False
     confusions: int | None = None
     audit: dict[str, Any] = field(default_factory=dict)
@@ -90,6 +91,9 @@ class Run:
     def rows_are_independent(self) -> bool:
         """And of equal weight, so that their number is the sample's size."""
         return self.ci_unit is None and self.conventions.weight is None
+
+    def has_interval(self, metric: Metric) -> bool:
+        return self.ci_level is not None and all(each.name not in self.unbucketed for each in metric.all_statistics)
 
     def holds(self, statistic: Statistic) -> bool:
         held = self.declarations.get(statistic.name)

@@ -24,7 +24,7 @@ from mlbatch.storage.replacing import replace_files
 _Files = Iterator[tuple[str, Iterable[bytes]]]
 
 
-def check_destination(folder: Location) -> None:
+def check_writable(folder: Location) -> None:
     if folder.info().is_file:
         raise UsageError(f"{folder} is a file, but a run is saved to a folder. For a file, redirect standard output.")
     existing = folder
@@ -32,6 +32,10 @@ def check_destination(folder: Location) -> None:
         existing = existing.parent
     if not existing.root and not os.access(existing.path, os.W_OK):
         raise UsageError(f"Cannot write to {existing}, so the run could not be saved.")
+
+
+def check_destination(folder: Location) -> None:
+    check_writable(folder)
     if not (folder / RUN_MANIFEST).exists() and (foreign := [name for name in RUN_FILES if (folder / name).exists()]):
         raise UsageError(f"{folder} has {listed(foreign)}, which mlbatch did not write. Choose another folder.")
 

@@ -31,6 +31,7 @@ class Recipe:
     sliced: tuple[Statistic, ...] = ()  # Those of them that are counted for each slice too.
     slicings: tuple[Slicing, ...] = ()
     buckets: bool = False
+    unbucketed: tuple[str, ...] = ()  # The statistics that need no buckets even so.
     weighted: bool = False
 
     @property
@@ -68,7 +69,7 @@ class Counting:
 
     def _tally(self, statistic: Statistic) -> Tally:
         groupings = self.recipe.groupings(statistic)
-        if isinstance(statistic, Totals):  # They follow from the overlaps, where those stay in memory.
+        if self._follows_from_overlaps(statistic):  # Where those stay in memory.
             with_overlaps = [WHOLE_RUN] if self._will_move else self.recipe.groupings(Overlaps())
             groupings = [by for by in groupings if by not in with_overlaps]
         elif len(groupings) > 1 and not self._will_move:  # The first --by adds up to the whole run.
@@ -80,14 +81,18 @@ class Counting:
         }
         return statistic.tally(statistic, sums, self.room.budget)
 
+    def _follows_from_overlaps(self, statistic: Statistic) -> bool:
+        return isinstance(statistic, Totals) and Overlaps().name not in self.recipe.unbucketed
+
     def add(self, batch: Batch) -> None:
         if not batch.rows:
             return
         rows = Prepared(batch, self.recipe.preparation, self.codebook)
         groupings = self._group_keys(batch)
+        without_buckets = {by: {name: keys[name] for name in keys if name != BUCKET} for by, keys in groupings.items()}
         for tally in self._tallies:
             if tally.sums:
-                tally.add(rows, groupings)
+                tally.add(rows, without_buckets if tally.statistic.name in self.recipe.unbucketed else groupings)
         if self.score_writer is not None:
             self.score_writer.add(rows, groupings)
         if not self._will_move:
@@ -136,12 +141,12 @@ class Counting:
                 decoded = self.recipe.coding(self.codebook, by).decoded(frame, tally.statistic.schema)
                 statistics.setdefault(by, {})[tally.statistic.name] = decoded
         for frames in statistics.values():
-            if Overlaps().name in frames:
+            if Overlaps().name in frames and self._follows_from_overlaps(Totals()):
                 frames[Totals().name] = Totals().from_overlaps(frames[Overlaps().name])
         return statistics
 
     def _taken(self, tally: Tally) -> dict[int, pl.DataFrame]:
         frames = {by: frame for by, running in tally.sums.items() for frame in running.take()}
-        if frames and WHOLE_RUN not in tally.sums and not isinstance(tally.statistic, Totals):
+        if frames and WHOLE_RUN not in tally.sums and not self._follows_from_overlaps(tally.statistic):
             frames[WHOLE_RUN] = tally.statistic.merge([frames[0].drop(SLICE)])
         return frames

@@ -69,10 +69,10 @@ def test_flags_beat_variables_which_beat_the_file(folder):
 
 
 def test_the_example_configs(folder, client):
-    assert {path.stem for path in CONFIGS.iterdir()} == {"nightly", "cluster", "top-k"}
+    assert {path.stem for path in CONFIGS.iterdir()} == {"nightly", "gated", "cluster", "top-k"}
     write(Path("predictions/day=1"), pa.table(DATA).drop_columns("y_score"))
     cli("evaluate", "predictions", "--id", "id", "--by", "country", "--ci", "-o", "runs/accepted")
-    assert 'mlbatch_gate_passed{gate="f1_macro>=0.6"} 1' in cli("evaluate", "-c", CONFIGS / "nightly.toml").stdout
+    assert 'mlbatch_gate_passed{gate="f1_macro>=0.6"} 1' in cli("evaluate", "-c", CONFIGS / "gated.toml").stdout
     write(Path("scores"), only(DATA, "id", "y_score"))
     write(Path("labels"), pa.table(only(DATA, "id", "y_true", "country"))[::-1])
     write_scheduler_file(client, Path("scheduler.json"))

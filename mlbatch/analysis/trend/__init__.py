@@ -1,0 +1,1 @@
+"""Metrics over time, and the changes that last."""
