@@ -10,14 +10,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 API = "import json, sys, mlbatch; print(json.dumps({'metrics': mlbatch.evaluate(*sys.argv[1:]).metrics}))"
 # A child's peak memory starts from its parent's, so the data is made in another process.
 BUILD = "from scripts.bench.data import Data, Path, build; print(*build({!r}, Path({!r})), sep='\\n')"
+CACHED = ("cached", "new day")
 LONG_RUN = 12  # Seconds. A longer run is not repeated.
 
 
@@ -39,13 +41,17 @@ def once(command: list[str]) -> Timing:
         if status:
             raise RuntimeError(f"{command} failed:\n{messages.read().decode()[-2000:]}")
         # Only the head is parsed, since 100,000 slices would swell this process.
-        head = printed.read(1 << 16).decode().partition(',\n  "intervals"')
-        return Timing(seconds, usage.ru_maxrss * 1024 / 1e6, json.loads(head[0] + "}" * bool(head[1])))
+        head, *rest = re.split(r',\n  "(?:intervals|periods)"', printed.read(1 << 16).decode())
+        return Timing(seconds, usage.ru_maxrss * 1024 / 1e6, json.loads(head + "}" * bool(rest)))
 
 
-def median(command: list[str], repeats: int) -> Timing:
-    timings = [once(command)]
-    timings += [once(command) for _ in range(repeats - 1 if timings[0].seconds < LONG_RUN else 0)]
+def median(command: list[str], repeats: int, before: Callable[[], None] = lambda: None) -> Timing:
+    def timed() -> Timing:
+        before()
+        return once(command)
+
+    timings = [timed()]
+    timings += [timed() for _ in range(repeats - 1 if timings[0].seconds < LONG_RUN else 0)]
     middle = sorted(timings, key=lambda timing: timing.seconds)[len(timings) // 2]
     return replace(middle, megabytes=max(timing.megabytes for timing in timings))
 
@@ -59,11 +65,17 @@ def way_in(through: str, root: Path) -> Iterator[list[str]]:
         local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "env": {"POLARS_MAX_THREADS": "1"}}
         with LocalCluster(n_workers=int(through.split()[1]), threads_per_worker=1, **local) as cluster:
             yield ["--scheduler", cluster.scheduler_address]
-    elif through == "cached":
+    elif through in CACHED:
         shutil.rmtree(root / "cache", ignore_errors=True)
         yield ["--cache", str(root / "cache")]
     else:
         yield []
+
+
+def renew_last_day(paths: list[str]) -> None:
+    """To the cache, a file with another time is a new one."""
+    for path in paths:
+        max(Path(path).glob("day=*/part-*")).touch()
 
 
 def measure(case, root: Path, repeats: int, with_peers: bool) -> dict:
@@ -72,11 +84,13 @@ def measure(case, root: Path, repeats: int, with_peers: bool) -> dict:
         for data in (case.data, case.data.tiny())
     )
     with way_in(case.through, root) as more:
-        start, end = ["-m", "mlbatch", "evaluate"], [*case.arguments.split(), *more, "--format", "json"]
+        start, end = ["-m", "mlbatch", case.command], [*case.arguments.split(), *more, "--format", "json"]
         start, end = (["-c", API], []) if case.through == "api" else (start, end)
         start_up = median([*start, *tiny, *end], 3)
-        first = once([*start, *paths, *end]) if case.through == "cached" else None
-        ours = median([*start, *paths, *end], repeats)
+        first = once([*start, *paths, *end]) if case.through in CACHED else None
+        ours = median(
+            [*start, *paths, *end], repeats, partial(renew_last_day, paths if case.through == "new day" else [])
+        )
     record = {
         "name": case.name,
         "rows": case.data.rows,
@@ -93,7 +107,7 @@ def measure(case, root: Path, repeats: int, with_peers: bool) -> dict:
                 raise RuntimeError(
                     f"{case.name}: {peer} gives {name} = {value}, and mlbatch {ours.printed['metrics'][name]}"
                 )
-        record["peers"][re.sub(r"-(curves|m..ro-by-slice|losses|calibration)$", "", peer)] = [
+        record["peers"][re.sub(r"-(curves|by-day|m..ro-by-slice|losses|calibration)$", "", peer)] = [
             theirs.seconds,
             theirs.megabytes,
         ]

@@ -13,7 +13,8 @@ class Case:
     data: Data
     arguments: str = ""
     peers: tuple[str, ...] = ()
-    through: str = "cli"  # Or api, cached, or "cluster N".
+    through: str = "cli"  # Or api, cached, "new day", or "cluster N".
+    command: str = "evaluate"
 
 
 IDS, NAMES = Data("ids", 96 * M), Data("names", 96 * M)
@@ -25,6 +26,10 @@ LIMIT, CURVES = "--memory-limit 1GB", "-m average_precision_macro,roc_auc_macro"
 AT_FIVE, WIDE = "-m precision@5,recall@5,ndcg@5", "--truth true_* --pred p_*"
 MANY_SLICES = Data("ids", 12 * M, slices=100 * K)
 SMALL = Data("ids", 24 * M)
+DAYS = Data("names", 20 * M, file_rows=500 * K, pairing="days", slices=50)
+SAMPLED_DAYS = Data("names", 80 * M, file_rows=2 * M, pairing="sampled days")
+TIMED = Data("ids", 40 * M, timed=True)
+BY_DAY = "--id day --id id --missing-truth skip"
 
 CASES = [
     Case("sets: ids", IDS, peers=("polars", "duckdb", "spark", "scikit-learn")),
@@ -114,6 +119,21 @@ CASES = [
     Case("scores: calibration error", DENSE, "-m ece", ("numpy-calibration",)),
     Case("scores: thresholded", DENSE, "-m chou"),
     Case("scores: top 40 of 500,000", TOP, f"--score-labels top {AT_FIVE}", ("napkinxc",)),
+    Case("nightly: one new day of 40", DAYS, BY_DAY, through="new day"),
+    Case(
+        "nightly: the same, a trend of 50 slices",
+        DAYS,
+        f"{BY_DAY} --time day --by slice -m f1_micro --window 7",
+        through="new day",
+        command="trend",
+    ),
+    Case("nightly: 5% labelled", SAMPLED_DAYS, BY_DAY, ("polars-by-day",)),
+    Case("nightly: 5% labelled, by id alone", SAMPLED_DAYS, "--missing-truth skip"),
+    Case("nightly: two tables, --by day", DAYS, f"{BY_DAY} --by day"),
+    Case("nightly: two tables, trend", DAYS, f"{BY_DAY} --time day", command="trend"),
+    Case("nightly: one table, --by day", TIMED, "--by day"),
+    Case("nightly: one table, trend of dates", TIMED, "--time day", command="trend"),
+    Case("nightly: one table, trend of timestamps", TIMED, "--time time", command="trend"),
     Case("cluster: one worker", IDS, through="cluster 1"),
     Case("cluster: two workers", IDS, through="cluster 2"),
 ]

@@ -29,7 +29,8 @@ class Data:
     compression: str = "snappy"
     dictionary: bool = True
     delta: bool = False
-    pairing: str = ""  # For two tables: shuffled, ordered, uuid, long, hot or position.
+    timed: bool = False  # Whether each file is a day, with a column of timestamps and one of dates.
+    pairing: str = ""  # For two tables: shuffled, ordered, uuid, long, hot, position, days or sampled days.
     ids: str = ""  # For one table: rising, shuffled or uuid.
 
     def folder(self, root: Path) -> Path:
@@ -153,6 +154,12 @@ def columns(data: Data, part: int, rows: int) -> dict:
         made["slice"] = (
             pl.select(pl.format("s{}", pl.Series(random.integers(0, data.slices, rows)))).to_series().to_arrow()
         )
+    if data.timed:
+        made["time"] = (
+            np.datetime64("2027-01-01T00:00:00", "us")
+            + (part * 86_400 + np.sort(random.integers(0, 86_400, rows))) * 10**6
+        )
+        made["day"] = made["time"].astype("datetime64[D]")
     if data.ids:
         ids = np.arange(part * data.file_rows, part * data.file_rows + rows)
         ids = ids if data.ids == "rising" else random.permutation(ids * 1_000_000_007 % data.rows)
@@ -228,6 +235,17 @@ def write_pair(data: Data, pool: pa.Table, part: int, folder: Path) -> None:
         write(data, table, folder / side / f"part-{part}.{data.format}")
 
 
+def write_day(data: Data, pool: pa.Table, part: int, folder: Path) -> None:
+    """Each side has the day's ids in its own order, and the labels perhaps only a twentieth of them."""
+    random, day = np.random.default_rng([11, part]), np.datetime64("2027-01-01") + part
+    for side in ("predictions", "labels"):
+        ids = part * data.file_rows + random.permutation(data.file_rows)
+        ids = ids[: len(ids) // 20] if side == "labels" and data.pairing == "sampled days" else ids
+        table = pool.select(["y_true"] if side == "labels" else pool.column_names[1:]).take(ids % len(pool))
+        (folder / side / f"day={day}").mkdir()
+        write(data, table.append_column("id", pa.array(ids)), folder / side / f"day={day}/part-0.parquet")
+
+
 def build(data: Data, root: Path) -> list[str]:
     """The paths to evaluate, made if they are not there yet."""
     folder, parts = data.folder(root), range(-(-data.rows // data.file_rows))
@@ -239,9 +257,10 @@ def build(data: Data, root: Path) -> list[str]:
         with ThreadPoolExecutor(2) as threads:
             if data.pairing:
                 pool = pa.table(columns(data, 0, min(rows, 1_000_000)))
-                list(threads.map(lambda part: write_pair(data, pool, part, folder), parts))
+                write_part = write_day if data.pairing.endswith("days") else write_pair
+                list(threads.map(lambda part: write_part(data, pool, part, folder), parts))
             else:
-                distinct = len(parts) if data.ids else DISTINCT_FILES
+                distinct = len(parts) if data.ids or data.timed else DISTINCT_FILES
                 paths = [folder / f"part-{part}.{data.format}" for part in parts]
                 list(
                     threads.map(

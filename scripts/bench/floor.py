@@ -69,5 +69,5 @@ def decode(path: Path) -> None:
 if __name__ == "__main__":
     started = time.perf_counter()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-        list(threads.map(decode, [path for folder in sys.argv[1:] for path in Path(folder).glob("part-*")]))
+        list(threads.map(decode, [path for folder in sys.argv[1:] for path in Path(folder).rglob("part-*")]))
     print(f'{{"seconds": {time.perf_counter() - started}, "metrics": {{}}}}')

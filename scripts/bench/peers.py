@@ -46,6 +46,21 @@ def polars(paths: list[str], _: int) -> dict:
             pl.scan_parquet(files(paths[0])).join(pl.scan_parquet(files(paths[1])), on="id", validate="1:1").collect()
         )
         frames = (part.lazy() for part in joined.iter_slices(1_000_000))
+    return _polars_sets(frames)
+
+
+def polars_by_day(paths: list[str], _: int) -> dict:
+    """Joins each day's folders. It checks no ids."""
+    import polars as pl
+
+    days = sorted(folder.name for folder in Path(paths[1]).iterdir())
+    sides = ([pl.scan_parquet(files(f"{path}/{day}"), hive_partitioning=False) for path in paths] for day in days)
+    return _polars_sets(predictions.join(labels, on="id").collect().lazy() for predictions, labels in sides)
+
+
+def _polars_sets(frames) -> dict:
+    import polars as pl
+
     parts, columns = [], ("y_true", "y_pred", "hits")
     for frame in frames:
         frame = frame.with_columns(hits=pl.col("y_true").list.set_intersection("y_pred"))
