@@ -18,6 +18,7 @@ PERIOD = "(period)"  # Its name as a column of slices.
 SPELLINGS = {Every.HOUR: "%Y-%m-%dT%H:%M", Every.DAY: "%Y-%m-%d", Every.WEEK: "%Y-%m-%d", Every.MONTH: "%Y-%m"}
 DURATIONS = {Every.HOUR: "1h", Every.DAY: "1d", Every.WEEK: "1w", Every.MONTH: "1mo"}
 _UNREADABLE = -1
+_SHORT_RANGE = 64  # In days or hours.
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # From 2001 to 2033 a Unix time starts with 1, so its digits tell its unit, and no such date looks like it.
 _UNIX_TIME = r"^(1\d{9})(?:\d{3}){0,3}(?:\.\d+)?$"
@@ -36,7 +37,7 @@ def decode_period(columns: Sequence[pa.Array], every: Every | None, names: Names
             raise BadCell(0, f"--time needs one time for each row, not {column.type}")
         if (nulls := null_mask(column)) is not None:
             raise BadCell(first_true(nulls), "found no time. To leave such rows out, add IS NOT NULL on it to --where")
-    dictionary, indices = dictionary_of(_coarsened(columns[0]) if len(columns) == 1 else _joined(columns))
+    dictionary, indices = dictionary_of(_coarsened(columns[0], every) if len(columns) == 1 else _joined(columns))
 
     def translate(times: pa.Array) -> Array:
         periods = _periods(to_polars(times), every)
@@ -56,13 +57,13 @@ def _why_unreadable(time: str, every: Every | None) -> str:
     return f"cannot read {quoted(time)} as a time. Write the year first, as in 2027-01-31 or 2027-01-31T13:45:00Z"
 
 
-def _coarsened(column: pa.Array) -> pa.Array:
+def _coarsened(column: pa.Array, every: Every | None) -> pa.Array:
     """In the same periods, but with few distinct values, since only those are read."""
     if pa.types.is_dictionary(column.type):
         return column
     column = plain(column)
     if pa.types.is_timestamp(column.type):
-        return _whole_hours(to_numpy(column), _TICKS_A_SECOND[column.type.unit])
+        return _rounded_down(to_numpy(column), _TICKS_A_SECOND[column.type.unit], every)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         numbers = to_numpy(column)
         for ticks in _TICKS_A_SECOND.values():
@@ -70,15 +71,23 @@ def _coarsened(column: pa.Array) -> pa.Array:
                 _FIRST_UNIX_SECOND * ticks <= numbers.min().item()
                 and numbers.max().item() < 2 * _FIRST_UNIX_SECOND * ticks
             ):
-                return _whole_hours(numbers.astype(np.int64, copy=False), ticks)
+                return _rounded_down(numbers.astype(np.int64, copy=False), ticks, every)
     if is_text(column.type) and (texts := to_polars(column).cast(pl.String)).str.contains(r"^.{13}:\d\d").all():
         zones = texts.str.slice(16).str.strip_chars_start(":.0123456789")
         return (texts.str.head(16) + zones).to_arrow().cast(pa.large_string())  # Without the seconds.
     return column
 
 
-def _whole_hours(times: Array, ticks_a_second: int) -> pa.Array:
-    return to_arrow(times // (3600 * ticks_a_second) * 3_600_000).view(pa.timestamp("ms"))
+def _rounded_down(times: Array, ticks_a_second: int, every: Every | None) -> pa.Array:
+    """To whole hours or days. A short range of them is its own dictionary, which the next batch most likely shares."""
+    seconds = 3600 if every is Every.HOUR else 86_400
+    steps = times // (seconds * ticks_a_second)
+    first, last = int(steps.min()), int(steps.max())
+    if last - first > _SHORT_RANGE:
+        return to_arrow(steps * (1000 * seconds)).view(pa.timestamp("ms"))
+    starts = to_arrow(np.arange(first, last + 1) * (1000 * seconds)).view(pa.timestamp("ms"))
+    steps -= first
+    return pa.DictionaryArray.from_arrays(to_arrow(steps.astype(np.int32)), starts, safe=False)
 
 
 def _joined(columns: Sequence[pa.Array]) -> pa.Array:
