@@ -46,9 +46,9 @@ def test_every_option_is_in_the_manual():
 def test_the_cron_line_shows_a_failed_run(tmp_path):
     (line,) = re.findall(r"^0 4 \* \* \* (.*)", (ROOT / "docs/jobs.md").read_text(), re.MULTILINE)
     line = line.replace("/srv/eval", ".").replace("/var/lib/node_exporter", ".")
-    (tmp_path / "nightly.toml").write_text('predictions = "mlbatch-demo"\nformat = "prometheus"\n')
-    for before, code in (("true", 2), ("mlbatch demo", 0)):
-        run(["sh", "-c", f"{before}; {line}"], tmp_path)
+    (tmp_path / "nightly.toml").write_text((ROOT / "configs/nightly.toml").read_text())
+    for before, code in (("true", 2), (blocks(ROOT / "docs/jobs.md", "sh")[0], 0)):
+        run(["sh", "-c", f"{before}\n{line}"], tmp_path)
         families = text_string_to_metric_families((tmp_path / "nightly.prom").read_text())
         samples = [sample for family in families for sample in family.samples]
         assert (samples[-1].name, samples[-1].value) == ("mlbatch_exit_code", code)
