@@ -55,6 +55,12 @@ def null_mask(array: pa.Array) -> Array | None:
     return to_numpy(array.is_null()) if array.null_count else None
 
 
+def any_of(*masks: Array | None) -> Array | None:
+    """None stands for a mask that marks nothing."""
+    given = [mask for mask in masks if mask is not None]
+    return np.logical_or.reduce(given) if given else None
+
+
 def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, dtype=np.int64, out=offsets[1:])

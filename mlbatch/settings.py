@@ -37,6 +37,22 @@ class Duplicates(StrEnum):
 
     ERROR = "error"
     FIRST = "first"
+    LAST = "last"
+
+
+class Outside(StrEnum):
+    """What becomes of a predicted label that is not declared."""
+
+    ERROR = "error"
+    WRONG = "wrong"
+    DROP = "drop"
+
+
+class Unparsable(StrEnum):
+    """What becomes of a prediction whose text cannot be read."""
+
+    ERROR = "error"
+    EMPTY = "empty"
 
 
 class ZeroRule(StrEnum):
@@ -206,6 +222,8 @@ class Settings:
     truth_layout: LayoutOption | None = member_of(LayoutOption, "Where the data leaves it open.")
     pred_layout: LayoutOption | None = member_of(LayoutOption, "Where the data leaves it open.")
     separator: str | None = option(text, "S", "Between labels in a text cell; 'none' for one label.")
+    truth_separator: str | None = option(text, "S", "The true labels' own separator.")
+    unparsable: Unparsable = member_of(Unparsable, "A prediction whose text cannot be read.", Unparsable.ERROR)
     relevance: str | None = option(text, "COL", "In a long truth table, only rows above 0 are true.")
     weight: str | None = option(text, "COL", "Row weights.")
 
@@ -215,12 +233,16 @@ class Settings:
     truth_columns: tuple[str, ...] = option(words, "A,B", "The same for the labels' file.", ())
     encoding: str = option(text, "NAME", "Text encoding of CSV and TSV files.", "utf-8")
     quote: Quote | None = member_of(Quote, "How a CSV or TSV file quotes its cells.")
+    derive: tuple[str, ...] = option(texts, "NAME=SQL", "A new column, from one table's others. Repeatable.", ())
     where: tuple[str, ...] = option(texts, "SQL", "Keep the rows that match. Repeatable.", ())
     accept: tuple[Check, ...] = option(checks, "CHECK", f"Overrule one of: {', '.join(Check)}. Repeatable.", ())
 
     vocabulary: Any = option(path_or_object, "FILE", "The declared labels, one a line, in order.")
     num_labels: int | None = option(whole(1, MOST_LABELS), "N", "Declare the ids 0 to N-1.")
     ignore_label: tuple[str, ...] = option(label_names, "L", "Drop this label from both sides.", ())
+    relabel: str | None = option(text, "SQL", "Respell each label on both sides, as in 'lower(label)'.")
+    label_map: Any = option(path_or_object, "FILE", "A table of from,to. An empty 'to' drops the label.")
+    outside_vocabulary: Outside = member_of(Outside, "A predicted label that is not declared.", Outside.ERROR)
     nulls: Policy = member_of(Policy, "A null in place of a row's labels.", Policy.ERROR)
 
     id: tuple[str, ...] = option(words, "COL", "A row's key; A=B where the tables name it apart; 'none' for none.", ())

@@ -15,7 +15,7 @@ from mlbatch.decode.ids import id_array, id_text
 from mlbatch.decode.names import Names
 from mlbatch.decode.side import PREDICTIONS_TABLE, Side
 from mlbatch.decode.slices import null_code
-from mlbatch.settings import Policy
+from mlbatch.settings import Duplicates, Policy
 from mlbatch.sources.partitions import pack
 
 
@@ -35,7 +35,10 @@ class Joiner:
         """One row for each id that the policies keep."""
         batches = [self._load(side, side_spills, shard) for side, side_spills in zip(self.sides, spills)]
         ids = _ShardIds(batches, self.sides[0])
-        views = [_ById(batch, numbers, ids.count) for batch, numbers in zip(batches, ids.numbers_by_side)]
+        views = [
+            _ById(batch, numbers, ids.count, self.policies.duplicates)
+            for batch, numbers in zip(batches, ids.numbers_by_side)
+        ]
         self._note_repeats(ids, views)
         kept = self._apply_policies(ids, views)
         paired = Batch(len(kept), ids=ids.take(kept))
@@ -69,7 +72,7 @@ class Joiner:
             self._note(key, ids, missing)
             if key is AuditKey.MISSING_TRUTH:
                 unlabelled = missing | (predictions.present & labels.no_truth)
-                self.note_gap(Gap.UNLABELLED, predictions.batch.per_row, predictions.first[unlabelled])
+                self.note_gap(Gap.UNLABELLED, predictions.batch.per_row, predictions.chosen[unlabelled])
             if self.policies.for_missing(key) is Policy.EMPTY:
                 keep &= view.present | missing
                 if Field.WEIGHT in view.batch.per_row:
@@ -90,7 +93,7 @@ class Joiner:
         return absent if side.table in self.splits_ids else absent & ~view.removed
 
     def _note_disagreements(self, ids: "_ShardIds", side: Side, view: "_ById") -> None:
-        """Only the first row of an id is kept, except in a long column. So its other rows should say the same."""
+        """Only one row of an id is kept, except in a long column. So its other rows should say the same."""
         if side.long:
             unused = {Field.LIVE, *(each.field for each in side.slices if each.is_spare)}
             per_row = [values for name, values in view.batch.per_row.items() if name not in unused]
@@ -103,8 +106,8 @@ class Joiner:
                 self._note(key, ids, view.differ_in(_row_hashes(view.batch.lists[reading.role])))
 
     def _one_row_each(self, side: Side, view: "_ById", kept: Array) -> Batch:
-        """A long column's entries are gathered from all of an id's rows. The rest comes from its first row."""
-        rows, batch = view.first[kept], view.batch
+        """A long column's entries are gathered from all of an id's rows. The rest comes from its chosen row."""
+        rows, batch = view.chosen[kept], view.batch
         long = {reading.role for reading in side.readings if reading.long}
         short = Batch(
             batch.rows,
@@ -166,22 +169,26 @@ class _ShardIds:
 
 
 class _ById:
-    """One side's rows of a shard, seen from the ids. `first`, `present` and `removed` have a place for each id."""
+    """One side's rows of a shard, seen from the ids. `chosen`, `present` and `removed` have a place for each id.
 
-    def __init__(self, batch: Batch, numbers: Array, count: int) -> None:
+    The chosen row stands for its id: the first, or under --duplicates last the last.
+    """
+
+    def __init__(self, batch: Batch, numbers: Array, count: int, duplicates: Duplicates) -> None:
         live = batch.per_row[Field.LIVE]
         self.batch, self.count = batch, count
         self.rows = np.flatnonzero(live)
         self.numbers = numbers if len(self.rows) == len(live) else numbers[live]
-        self.first = np.full(count, -1)
-        self.first[self.numbers[::-1]] = self.rows[::-1]  # The last write wins, and that is the first row.
-        self.present = self.first >= 0
+        self.chosen = np.full(count, -1)
+        step = 1 if duplicates is Duplicates.LAST else -1  # The last write wins.
+        self.chosen[self.numbers[::step]] = self.rows[::step]
+        self.present = self.chosen >= 0
         self.removed = np.zeros(count, bool)  # Whether a filter removed any of its rows.
         self.removed[numbers[~live]] = True
         self.no_truth = np.zeros(count, bool)  # Whether the row that stands for it has a null for its truth.
         if (is_null := batch.per_row.get(Field.NO_TRUTH)) is not None:
             self.no_truth[numbers[is_null]] = True
-            self.no_truth[self.present] = is_null[self.first[self.present]]
+            self.no_truth[self.present] = is_null[self.chosen[self.present]]
 
     @property
     def has_repeats(self) -> bool:
@@ -197,8 +204,8 @@ class _ById:
         """The ids whose rows do not all have the same values."""
         marked = np.zeros(self.count, bool)
         for values in columns:
-            unlike_first_row = values[self.rows] != values[self.first[self.numbers]]
-            marked[self.numbers[unlike_first_row]] = True
+            unlike_chosen_row = values[self.rows] != values[self.chosen[self.numbers]]
+            marked[self.numbers[unlike_chosen_row]] = True
         return marked
 
     def gathered(self, lists: Lists) -> Lists:
@@ -230,9 +237,9 @@ def _row_hashes(lists: Lists) -> Array:
 
 
 def _thinned(batch: Batch) -> Batch:
-    """For each id, its first two live rows and its first two removed ones."""
+    """For each id, the first and the last of its live rows, and of its removed ones."""
     numbers, count = _numbered((*batch.ids, *_scope(batch)))
     groups = 2 * numbers + batch.per_row[Field.LIVE]  # Even for an id's removed rows, and odd for its live ones.
     order, starts = order_by_group(groups, 2 * count)
-    place_in_group = Lists(starts, None).places()
-    return batch.take(np.sort(order[place_in_group < 2]))
+    is_used = np.diff(starts) > 0
+    return batch.take(np.unique(order[np.concatenate([starts[:-1][is_used], starts[1:][is_used] - 1])]))

@@ -9,6 +9,11 @@ from mlbatch.decode.side import Side
 from mlbatch.errors import DataError, counted, listed
 from mlbatch.settings import Duplicates, Policy
 
+_KEEP_ONE = (
+    "If the first row of each id is the right one, give --duplicates first; "
+    "if later rows correct it, --duplicates last."
+)
+
 
 def enforce(audit: Audit, policies: Policies, sides: Sequence[Side], unused_columns: Sequence[list[str]]) -> None:
     """Raises one error for all that the policies do not allow."""
@@ -96,5 +101,5 @@ def _advice_on_repeats(audit: Audit, sides: Sequence[Side], unused_columns: Sequ
     if any(each.role is Role.TRUTH for _, each in differing):
         ways.reverse()  # Several models would share one truth, so a long table is the likelier cause.
     # Keeping the first row would drop labels, or whole models, if one of the other causes holds.
-    last_resort = [] if ways else ["If the first row of each id is the right one, give --duplicates first."]
+    last_resort = [] if ways else [_KEEP_ONE]
     return ["Their rows differ.", *ways, *no_id, *last_resort]

@@ -10,6 +10,10 @@ class AuditKey(StrEnum):
     NULL_ROWS = auto()  # Rows with a null in place of any labels or scores.
     NULL_TRUTH = auto()
     SCORES_OUTSIDE_UNIT = auto()  # Batches with a score below 0 or above 1.
+    UNPARSABLE_ROWS = auto()
+    PARSED_ROWS = auto()  # Whose prediction is text that is not blank, under --unparsable empty.
+    OUTSIDE_LABELS = auto()
+    PREDICTED_LABELS = auto()  # With those, under --outside-vocabulary.
     PAIRED_IDS = auto()
     MISSING_PRED = auto()
     MISSING_TRUTH = auto()

@@ -8,6 +8,7 @@ import json
 import re
 import warnings
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -17,11 +18,14 @@ import pyarrow.compute as pc
 from mlbatch.arrays import Array, dictionary_of, offsets_of, to_arrow, to_numpy, to_polars, to_texts
 from mlbatch.decode.faults import BadCell, first_true
 from mlbatch.errors import quoted
+from mlbatch.sources.paths import without_fence
 
 SEPARATORS = ",;|"
 BRACKETED = r"(?s)^\s*(?:\[.*\]|\{.*\}|\(.*,.*\)|\(\)|set\(\))\s*$"
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 PAIRED = rf"^\s*(?:\[\s*[\[({{]|\{{\s*(?:{_QUOTED}|\d+)\s*:)"
+_PRINTED = r"(?s)^\s*(?:(?:\w+\.)*(?:[tT]ensor|array))\((\[.*\])(?:,[^\[\]]*)?\)\s*$"
+WRAPPED = rf"(?:{_PRINTED})|(?s:^[^`]*```(?:[a-zA-Z]\w*\s)?\s*[\[{{])"
 _NUMPY_SCALAR = r"^np\.\w+\((.*)\)$"
 _NUMPY_VALUE = r"(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|-?inf|nan|True|False|\.\.\.)"
 _NUMPY_VALUES = rf"^\s*{_NUMPY_VALUE}(?:\s+{_NUMPY_VALUE})+\s*$"
@@ -35,6 +39,12 @@ class Cells:
     separator: str | None = None
     paired: bool = False  # Whether labels alternate with numbers: {"a": 0.9}, [("a", 0.9)] and the like.
     guessed: bool = False  # Whether the sample chose the style, so that each row must be proved to fit it.
+    wrapped: bool = False  # Whether a list may stand in a code fence, or in `tensor(...)` or `array(...)`.
+    is_lenient: bool = False  # Whether a cell that does not fit is unparsable, and no reason to plan again.
+
+
+def unwrapped(cells: pl.Series) -> pl.Series:
+    return without_fence(cells).str.replace(_PRINTED, "$1")
 
 
 def split_cells(array: pa.Array, style: Cells, repeating: bool) -> tuple[Array, pa.Array]:
@@ -49,13 +59,18 @@ def split_cells(array: pa.Array, style: Cells, repeating: bool) -> tuple[Array, 
         return _without_empty_numbers(offsets, pieces)
     names, indices = dictionary_of(pieces)
     texts = to_texts(names)
-    if not texts.str.contains(r"""[\s"\[{(,;|]|^$""").any() and not pieces.null_count:
+    if not texts.str.contains(r"""[\s"\[{(,;|`]|^$""").any() and not pieces.null_count:
         return offsets, pa.DictionaryArray.from_arrays(to_arrow(indices), names, safe=False)
     texts = texts.str.strip_chars()
-    if style.guessed and texts.str.contains(r"^(?:[\[{(]|set\()|[,;|]").any():
-        _prove_plain(to_texts(array), style)
     problem = "the label {} has a line break. Is a quote left open? If each line is a label, give --separator '\\n'"
-    _refuse_entries(texts.str.contains(r"[\n\r]"), problem, texts=texts, indices=indices, offsets=offsets)
+    refuse_line_breaks = partial(
+        _refuse_entries, texts.str.contains(r"[\n\r]"), problem, texts=texts, indices=indices, offsets=offsets
+    )
+    if style.is_lenient:
+        refuse_line_breaks()
+    if style.guessed and texts.str.contains(r"^(?:[\[{(]|set\()|[,;|]|\(\[|```").any():
+        _prove_plain(to_texts(array), style)
+    refuse_line_breaks()
     return _without_blanks(offsets, texts.str.replace(r'^"([^"]*)"$', "$1"), indices)
 
 
@@ -87,21 +102,23 @@ def _flat(lists: pa.Array) -> tuple[Array, pa.Array]:
 
 def _prove_plain(cells: pl.Series, style: Cells) -> None:
     others = "".join(mark for mark in SEPARATORS if mark != style.separator)
-    odd = cells.str.contains(BRACKETED) | cells.str.contains(f"[{others}]")
-    _refuse_cells(odd, cells, "found {}, which is not written like the other cells. Give --separator")
+    problem = "found {}, which is not written like the other cells. Give --separator"
+    _refuse_cells(cells.str.contains(BRACKETED) | cells.str.contains(WRAPPED), cells, problem)
+    if (odd := cells.str.contains(f"[{others}]")).any():  # It is no policy's business: the separator is in doubt.
+        raise BadCell(row := first_true(odd.to_numpy()), problem.format(quoted(cells[row])))
 
 
 def _refuse_cells(marked: pl.Series, cells: pl.Series, problem: str) -> None:
     if marked.any():
-        row = first_true(marked.to_numpy())
-        raise BadCell(row, problem.format(quoted(cells[row])))
+        rows = np.flatnonzero(marked.to_numpy())
+        raise BadCell(int(rows[0]), problem.format(quoted(cells[int(rows[0])])), unparsable=rows)
 
 
 def _refuse_entries(marked: pl.Series, problem: str, *, texts: pl.Series, indices: Array, offsets: Array) -> None:
     """`marked` is for the distinct texts, some of which no entry may use."""
     if marked.any() and (entries := np.append(marked.to_numpy(), False)[indices]).any():
-        entry = first_true(entries)
-        raise BadCell(entry, problem.format(quoted(texts[int(indices[entry])]))).of_rows(offsets)
+        rows = np.searchsorted(offsets, np.flatnonzero(entries), "right") - 1
+        raise BadCell(int(rows[0]), problem.format(quoted(texts[int(indices[first_true(entries)])])), unparsable=rows)
 
 
 def _without_blanks(offsets: Array, texts: pl.Series, indices: Array) -> tuple[Array, pa.Array]:

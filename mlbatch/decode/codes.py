@@ -1,7 +1,6 @@
 """Small integer codes for labels."""
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +15,7 @@ from mlbatch.arrays import (
     is_text,
     normalised,
     places_in,
+    plain,
     to_arrow,
     to_numpy,
     to_polars,
@@ -26,49 +26,19 @@ from mlbatch.decode.faults import BadCell, first_true
 from mlbatch.decode.names import Names, text_hashes
 from mlbatch.decode.numbers import as_whole_numbers
 from mlbatch.decode.reading import Role
+from mlbatch.decode.respelling import Memo, Respelling
+from mlbatch.decode.vocabulary import Vocabulary, are_whole, text_ids
 from mlbatch.errors import quoted
+from mlbatch.settings import Outside
 
-WHOLE_NUMBER = r"^(?:0|-?[1-9]\d{0,18})$"
 DIRECT_IDS = 1 << 21  # Undeclared ids below this are their own codes.
 IGNORED, _UNKNOWN = -1, -2
+_IF_MADE_UP = ". If the model made it up, give --outside-vocabulary wrong or drop"
 _IF_NOT_IDS = {
     Role.TRUTH: ". If these are soft labels, round them to 0 and 1",
     Role.PRED: ". If these are scores, name the column with --score",
     Role.SCORE: "",
 }
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    """The run's labels where they are fixed beforehand: declared, or the columns of a dense layout."""
-
-    size: int
-    names: tuple[str, ...] = ()  # Empty for the ids 0 to size - 1.
-    is_indexed: bool = False  # Whether ids are places even where the names are numbers, as Hugging Face's are.
-
-    @cached_property
-    def texts(self) -> pl.Series:
-        if self.names:
-            return pl.Series(self.names, dtype=pl.String)
-        return pl.int_range(self.size, eager=True).cast(pl.String)
-
-    @cached_property
-    def is_numeric(self) -> bool:
-        return not self.names or are_whole(self.texts)
-
-    @property
-    def matches_ids_by_name(self) -> bool:
-        return bool(self.names) and self.is_numeric and not self.is_indexed
-
-
-def are_whole(texts: pl.Series) -> bool:
-    return bool((texts.str.contains(WHOLE_NUMBER) & texts.cast(pl.Int64, strict=False).is_not_null()).all())
-
-
-def text_ids(texts: pl.Series) -> pl.Series:
-    """Null for a text that spells no id. pandas writes 7.0 for an id beside a NaN, and NumPy 7."""
-    digits = pl.lit(texts).str.replace(r"\.0?$", "")
-    return pl.select(pl.when(digits.str.contains(WHOLE_NUMBER)).then(digits.cast(pl.Int64, strict=False))).to_series()
 
 
 def _unsigned(ids: Array) -> Array:
@@ -77,11 +47,23 @@ def _unsigned(ids: Array) -> Array:
 
 
 class Codebook:
-    """Turns labels into codes and back. With a vocabulary, a code is a place in it, less the ignored labels."""
+    """Turns labels into codes and back. With a vocabulary, a code is a place among its labels as they are respelt and
+    less the ignored ones. Codes past those stand for predicted labels that are outside it.
+    """
 
-    def __init__(self, vocabulary: Vocabulary | None, numeric: bool, direct: bool, ignored: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        vocabulary: Vocabulary | None,
+        numeric: bool,
+        direct: bool,
+        ignored: tuple[str, ...],
+        respelling: Respelling | None = None,
+        outside: Outside = Outside.ERROR,
+    ) -> None:
         self.vocabulary, self.numeric, self.direct, self.ignored = vocabulary, numeric, direct, ignored
+        self.respelling, self.outside = respelling, outside
         self.names = Names()
+        self._spellings, self._by_spelling, self._by_id = Names(), Memo(), Memo()  # Of labels as they are read.
         self._ignored_ids = [int(label) for label in ignored if are_whole(pl.Series([label]))]
         if vocabulary is not None and vocabulary.is_indexed and vocabulary.is_numeric:
             self._ignored_ids = [label for label in self._ignored_ids if label < 0]  # The others are names.
@@ -89,7 +71,7 @@ class Codebook:
         self._hashes = np.empty(0, np.uint64)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Codebook, (self.vocabulary, self.numeric, self.direct, self.ignored)
+        return Codebook, (self.vocabulary, self.numeric, self.direct, self.ignored, self.respelling, self.outside)
 
     def __repr__(self) -> str:
         return repr(self.__reduce__()[1])
@@ -101,10 +83,10 @@ class Codebook:
 
     @property
     def code_limit(self) -> int:
-        """Every code is below this."""
+        """Every label's code is below this."""
         if self.vocabulary is None:
             return 2**31
-        return self.vocabulary.size if self.kept_places is None else len(self.kept_places)
+        return self.vocabulary.size if self.kept_places is None or self.fixed_labels is None else len(self.fixed_labels)
 
     @property
     def labels_are_codes(self) -> bool:
@@ -112,42 +94,58 @@ class Codebook:
             return self.direct
         return not self.vocabulary.names and self.kept_places is None
 
+    def respelt(self, labels: pl.Series) -> pl.Series:
+        """Blank for a label that is dropped, or ignored under its old spelling."""
+        if self.respelling is None:
+            return labels
+        return self.respelling.applied_to(labels.replace(list(self.ignored), "") if self.ignored else labels)
+
+    @cached_property
+    def _label_of_place(self) -> pl.Series:
+        assert self.vocabulary is not None
+        return self.respelt(self.vocabulary.texts)
+
     @cached_property
     def kept_places(self) -> Array | None:
-        """The places in the vocabulary that are not ignored; None if that is all of them."""
-        if self.vocabulary is None or not self.ignored:
+        """The places in the vocabulary that are not ignored or dropped; None if each place is its own code."""
+        if self.vocabulary is None or not (self.ignored or self.respelling):
             return None
         keep = np.ones(self.vocabulary.size, bool)
-        if self.vocabulary.names:
-            keep &= ~self.vocabulary.texts.is_in(self.ignored).to_numpy()
+        if self.vocabulary.names or self.respelling:
+            keep &= ~self._label_of_place.is_in(["", *self.ignored]).to_numpy()
         if not self.vocabulary.names or not self.vocabulary.is_numeric:  # Then an ignored id is a place.
             keep[[label for label in self._ignored_ids if 0 <= label < len(keep)]] = False
-        return None if keep.all() else np.flatnonzero(keep)
+        return None if keep.all() and not self.respelling else np.flatnonzero(keep)
 
     @cached_property
     def fixed_labels(self) -> pl.Series | None:
         if self.vocabulary is None:
             return None
-        labels = self.vocabulary.texts if self.vocabulary.names else pl.int_range(self.vocabulary.size, eager=True)
-        labels = labels.cast(pl.Int64) if self.vocabulary.is_numeric else labels
-        return labels if self.kept_places is None else labels.gather(self.kept_places)
+        has_texts = self.vocabulary.names or self.respelling
+        labels = self._label_of_place if has_texts else pl.int_range(self.vocabulary.size, eager=True)
+        labels = labels if self.kept_places is None else labels.gather(self.kept_places)
+        labels = labels.unique(maintain_order=True) if self.respelling else labels
+        return labels.cast(pl.Int64) if self.numeric else labels
 
     @cached_property
     def _code_of_place(self) -> Array:
-        assert self.vocabulary is not None
+        assert self.vocabulary is not None and self.fixed_labels is not None
         if self.kept_places is None:
             return np.arange(self.vocabulary.size, dtype=np.int32)
         codes = np.full(self.vocabulary.size, IGNORED, np.int32)
-        codes[self.kept_places] = np.arange(len(self.kept_places))
+        if self.respelling is None:
+            codes[self.kept_places] = np.arange(len(self.kept_places))
+        else:
+            kept_labels = self._label_of_place.gather(self.kept_places)
+            codes[self.kept_places] = places_in(kept_labels, self.fixed_labels.cast(pl.String))
         return codes
 
     @cached_property
     def _code_of_name(self) -> Array:
-        assert self.vocabulary is not None
-        known = self.names.codes(self.vocabulary.texts)
+        known = self.names.codes(self._label_of_place)
         # A name that is met later gets a higher code, which `_from_names` clips to the spare place at the end.
         codes = np.full(extent(known) + 1, _UNKNOWN, np.int32)
-        codes[known] = self._code_of_place
+        np.maximum.at(codes, known, self._code_of_place)  # Several places may be respelt as one name.
         return codes
 
     def from_places(self, places: Array) -> Array:
@@ -168,17 +166,17 @@ class Codebook:
         ids = as_whole_numbers(labels, "label ids", _IF_NOT_IDS[role])
         if self._are_codes(ids):
             return ids.astype(np.int32, copy=False)
-        return self._check(self._from_ids(ids), labels)
+        return self._check(self._from_ids(ids), labels, role, as_ids)
 
     def _encode_texts(self, labels: pa.Array, role: Role, as_ids: bool) -> Array:
         if not as_ids and not pa.types.is_dictionary(labels.type):
-            return self._check(self._from_names(to_texts(labels)), labels)
+            return self._check(self._from_names(to_texts(labels)), labels, role, as_ids)
         # Each distinct text is translated once. One that is unknown is a fault only if an entry uses it.
         dictionary, indices = dictionary_of(labels)
         translate = self._from_id_texts if as_ids else self._from_names
         code_of_text = self.names.remembered(f"{role} {as_ids}", dictionary, lambda texts: translate(to_texts(texts)))
         codes = look_up(code_of_text, indices)
-        return codes if code_of_text.min() > _UNKNOWN else self._check(codes, labels)
+        return codes if code_of_text.min() > _UNKNOWN else self._check(codes, labels, role, as_ids)
 
     def names_to_codes(self, labels: tuple[str, ...], as_ids: bool) -> Array:
         texts = pl.Series(labels, dtype=pl.String)
@@ -198,7 +196,15 @@ class Codebook:
         return codes
 
     def _from_names(self, texts: pl.Series) -> Array:
-        texts = normalised(texts)
+        if self.respelling is None:
+            return self._from_final_names(normalised(texts))
+
+        def of_new(spellings: Array) -> Array:
+            return self._from_final_names(self.respelt(normalised(self._spellings.texts(spellings))))
+
+        return self._by_spelling.codes(self._spellings.codes(texts), of_new)
+
+    def _from_final_names(self, texts: pl.Series) -> Array:
         codes = self.names.codes(texts)
         if self.vocabulary is not None:
             codes = self._code_of_name.take(codes, mode="clip")
@@ -215,9 +221,15 @@ class Codebook:
 
     def _are_codes(self, ids: Array) -> bool:
         """Whether the ids can serve as they are, with no look-up."""
-        return self._id_limit is not None and not self.ignored and _unsigned(ids).max() < self._id_limit
+        return (
+            self._id_limit is not None
+            and not (self.ignored or self.respelling)
+            and _unsigned(ids).max() < self._id_limit
+        )
 
     def _from_ids(self, ids: Array) -> Array:
+        if self._id_limit is None and _unsigned(ids).max() < DIRECT_IDS:
+            return self._by_id.codes(ids, self._from_ids_as_names)
         if self._id_limit is None:
             return self._from_ids_as_names(ids)
         return self._from_ids_as_places(ids, self._id_limit)
@@ -239,12 +251,25 @@ class Codebook:
         codes[ignored], codes[outside] = IGNORED, _UNKNOWN
         return codes
 
-    def _check(self, codes: Array, labels: pa.Array) -> Array:
-        """The codes, unless one is unknown."""
+    def _check(self, codes: Array, labels: pa.Array, role: Role, as_ids: bool) -> Array:
+        """The codes, unless one is unknown. If a policy allows that, it gets a code past the vocabulary's."""
         if codes.min() > _UNKNOWN:
             return codes
-        entry = first_true(codes == _UNKNOWN)
-        raise BadCell(entry, self._why_unknown(labels[entry].as_py()))
+        entries = np.flatnonzero(codes == _UNKNOWN)
+        if role is not Role.TRUTH and self.outside is not Outside.ERROR and self.vocabulary is not None:
+            texts = to_texts(plain(labels.take(to_arrow(entries))))
+            ids = text_ids(texts)
+            # Padding is no made-up label, and a name among ids means that the column must be read as names.
+            is_fault = (ids < 0).fill_null(as_ids and not self.vocabulary.is_numeric).to_numpy()
+            if not is_fault.any():
+                codes[entries] = self.code_limit + self.names.codes(self.respelt(normalised(texts)))
+                return codes
+            entries = entries[is_fault]
+        label = labels[int(entries[0])].as_py()
+        advice = (
+            "" if role is Role.TRUTH or self.outside is not Outside.ERROR or self.vocabulary is None else _IF_MADE_UP
+        )
+        raise BadCell(int(entries[0]), self._why_unknown(label) + advice)
 
     def _why_unknown(self, label: object) -> str:
         if negative := re.fullmatch(r"(-[0-9]+)(?:\.0*)?", str(label)):
@@ -258,7 +283,7 @@ class Codebook:
                 if known.issuperset(label.split(mark)):
                     return f"{problem}, but its parts are. Give --separator {mark!r}"
             if alike := [name for name in known if name.casefold() == label.strip().casefold()]:
-                return f"{problem}, but {quoted(min(alike))} is. Spell it the same way everywhere"
+                return f"{problem}, but {quoted(min(alike))} is. Spell it one way, or give --relabel 'lower(label)'"
             if any(label in map(str.strip, re.split("[,;|]", name)) for name in known):
                 return f"{problem}, but is part of one. If each cell is one label, give --separator none"
         return f"{problem}. If it is a label, add it to --vocabulary; if it is padding, give --ignore-label"
@@ -281,7 +306,8 @@ class Codebook:
     def all_labels(self, count: int) -> pl.Series:
         """The labels of the first `count` codes, as text."""
         if self.is_portable:
-            return self.labels(np.arange(count)).cast(pl.String)
+            own = self.labels(np.arange(min(count, self.code_limit))).cast(pl.String)
+            return own.extend_constant("", count - len(own))  # For those outside the vocabulary.
         return self.names.first_texts(count)
 
     def order(self, count: int) -> Array:

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlbatch.arrays import Array, null_mask, to_arrow
+from mlbatch.arrays import Array, extent, null_mask, to_arrow
 from mlbatch.batch import Lists, order_by_group
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.entries import Entries, stacked
 from mlbatch.decode.faults import BadCell, first_true
 from mlbatch.decode.numbers import as_numbers, as_scores
 from mlbatch.decode.reading import LabelKind, Layout, Reading, Role
+from mlbatch.settings import Outside
 from mlbatch.sources.table import Chunk
 
 
@@ -19,11 +20,13 @@ class Decoded:
     lists: Lists
     nulls: Array | None  # The rows that are null; their lists are empty.
     listed: Lists | None = None  # Every label that a map of 0 and 1 lists, true or not.
+    unparsable: Array | None = None  # The rows among the null ones whose text could not be read.
 
 
 def decode(reading: Reading, chunk: Chunk, codebook: Codebook) -> Decoded:
     decoded = _wide(reading, chunk) if reading.layout is Layout.WIDE else _listlike(reading, chunk, codebook)
-    if not decoded.lists.is_sound(rows=chunk.rows, labels=codebook.code_limit):
+    may_be_outside = reading.role is not Role.TRUTH and reading.lists_labels and codebook.outside is not Outside.ERROR
+    if not decoded.lists.is_sound(rows=chunk.rows, labels=2**31 if may_be_outside else codebook.code_limit):
         raise BadCell(0, "this or a later row has lists whose offsets or indices are unsound. Write the data again")
     return decoded
 
@@ -51,7 +54,7 @@ def _listlike(reading: Reading, chunk: Chunk, codebook: Codebook) -> Decoded:
         _prove_every_label_scored(reading, _without_ignored(lists), entries.nulls, codebook)
     if listed is not None:
         listed = _without_ignored(listed)
-    return Decoded(_without_ignored(lists), nulls=entries.nulls, listed=listed)
+    return Decoded(_without_ignored(lists), nulls=entries.nulls, listed=listed, unparsable=entries.unparsable)
 
 
 def _without_ignored(lists: Lists) -> Lists:
@@ -141,8 +144,10 @@ def _sparse_scores(reading: Reading, entries: Entries, codebook: Codebook) -> Li
 
 def _prove_every_label_scored(reading: Reading, lists: Lists, nulls: Array | None, codebook: Codebook) -> None:
     """The default metrics include AP and AUC only if every row scores the same labels."""
+    if codebook.outside is not Outside.ERROR:  # Only those in the vocabulary matter.
+        lists = lists.keep(lists.entry_codes < codebook.code_limit)
     expected = codebook.names_to_codes(reading.labels, as_ids=reading.label_kind is LabelKind.IDS)
-    is_expected = np.zeros(max(lists.extent, int(expected.max()) + 1), bool)
+    is_expected = np.zeros(max(lists.extent, extent(expected)), bool)
     is_expected[expected] = True
     odd = lists.lengths != len(expected)
     odd = odd if nulls is None else odd & ~nulls
@@ -161,8 +166,17 @@ def _dense_scores(reading: Reading, entries: Entries, codebook: Codebook) -> Lis
         matrix = np.zeros((rows, width), scores.dtype)
         matrix[np.repeat(np.arange(rows), entries.lengths), as_numbers(entries.items)] = scores
         matrix = matrix if entries.nulls is None else matrix[~entries.nulls]
-    kept = codebook.kept_places
-    return with_empty_rows(Lists.dense(matrix if kept is None else matrix[:, kept]), entries.nulls)
+    if (kept := codebook.kept_places) is not None:
+        matrix = _best_by_label(matrix if len(kept) == width else matrix[:, kept], codebook.from_places(kept))
+    return with_empty_rows(Lists.dense(matrix), entries.nulls)
+
+
+def _best_by_label(scores: Array, codes: Array) -> Array:
+    """A column for each code, in order. Where several have been respelt as one label, it has their highest score."""
+    if np.array_equal(codes, np.arange(len(codes))):
+        return scores
+    order, starts = order_by_group(codes, extent(codes))
+    return np.maximum.reduceat(scores[:, order], starts[:-1], axis=1)
 
 
 def with_empty_rows(lists: Lists, empty: Array | None) -> Lists:
@@ -176,6 +190,7 @@ def with_empty_rows(lists: Lists, empty: Array | None) -> Lists:
 def _wide(reading: Reading, chunk: Chunk) -> Decoded:
     """The columns are stacked end to end, so a cell's place is its column times the rows, plus its row."""
     width = len(reading.columns)
+    code_of_column = np.array(reading.codes or range(width), np.int32)
     cells = stacked([chunk.columns[name] for name in reading.columns])
     missing = null_mask(cells)
     # A row is null only if all its cells are. A null among numbers is refused below.
@@ -185,11 +200,13 @@ def _wide(reading: Reading, chunk: Chunk) -> Decoded:
         cells = cells.filter(to_arrow(np.tile(~nulls, width)))
     try:
         if reading.role is Role.SCORE:
-            lists = Lists.dense(as_scores(cells, reading.score_type).reshape(width, len(rows)).T)
+            lists = Lists.dense(
+                _best_by_label(as_scores(cells, reading.score_type).reshape(width, len(rows)).T, code_of_column)
+            )
         else:
-            codes, row_of_entry = np.divmod(np.flatnonzero(ones(as_numbers(cells), reading.role)), max(len(rows), 1))
+            columns, row_of_entry = np.divmod(np.flatnonzero(ones(as_numbers(cells), reading.role)), max(len(rows), 1))
             order, offsets = order_by_group(row_of_entry, len(rows))
-            lists = Lists(offsets, codes[order].astype(np.int32))
+            lists = Lists(offsets, code_of_column[columns[order]])
     except BadCell as fault:
         column, row = divmod(fault.index, max(len(rows), 1))
         raise BadCell(int(rows[row]) if len(rows) else 0, fault.problem, reading.columns[column]) from None

@@ -3,12 +3,24 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlbatch.arrays import Array, is_text, null_mask, offsets_of, plain, text_array, to_arrow, to_numpy
+from mlbatch.arrays import (
+    Array,
+    any_of,
+    is_text,
+    null_mask,
+    offsets_of,
+    plain,
+    text_array,
+    to_arrow,
+    to_numpy,
+    to_polars,
+)
 from mlbatch.batch import Lists
-from mlbatch.decode.cells import Cells, split_cells, split_pairs
+from mlbatch.decode.cells import Cells, split_cells, split_pairs, unwrapped
 from mlbatch.decode.faults import BadCell, first_true
 
 _SCORE_FIELDS = ("score", "value", "prob", "probability", "confidence", "logit", "weight")
@@ -24,6 +36,7 @@ class Entries:
     nulls: Array | None  # The rows that are null; they have no entries.
     paired: pa.Array | None = None  # Each label's number, in a map, a struct or a list of pairs.
     width: int | None = None  # Of a Spark vector.
+    unparsable: Array | None = None  # The rows among the null ones whose text could not be read.
 
     @property
     def lengths(self) -> Array:
@@ -44,15 +57,32 @@ def entries_of(array: pa.Array, cells: Cells | None = None, repeating: bool = Tr
         return _from_lists(array, nulls)
     if is_text(kind) and cells is None and array.null_count < len(array):
         raise BadCell(first_true(to_numpy(array.is_valid())), "found text, where other files have numbers or lists")
-    if is_text(kind) and cells is not None and cells.paired:
-        offsets, labels, numbers = split_pairs(array)
-        return Entries(offsets, labels, nulls, paired=numbers)
     if is_text(kind) and cells is not None:
-        return Entries(*split_cells(array, cells, repeating), nulls)
+        return _from_text(array, cells, repeating)
     # Any other cell is a list of one entry, or of none if it is null.
     if nulls is None:
         return Entries(np.arange(len(array) + 1), array, nulls=None)
     return Entries(offsets_of(~nulls), array.drop_null(), nulls)
+
+
+def _from_text(array: pa.Array, cells: Cells, repeating: bool) -> Entries:
+    """Where the style is lenient, each kind of fault turns its cells into nulls, and the rest are tried again."""
+    if cells.wrapped:
+        array = unwrapped(to_polars(plain(array)).cast(pl.String)).to_arrow().cast(pa.large_string())
+    unparsable = None
+    while True:
+        try:
+            if cells.paired:
+                offsets, labels, numbers = split_pairs(array)
+                return Entries(offsets, labels, null_mask(array), paired=numbers, unparsable=unparsable)
+            return Entries(*split_cells(array, cells, repeating), null_mask(array), unparsable=unparsable)
+        except BadCell as fault:
+            if not cells.is_lenient or fault.unparsable is None:
+                raise
+            unparsable = np.zeros(len(array), bool) if unparsable is None else unparsable
+            unparsable[fault.unparsable] = True
+            array = plain(array)
+            array = pc.if_else(to_arrow(unparsable), pa.nulls(len(array), array.type), array)
 
 
 def _from_lists(array: pa.Array, nulls: Array | None) -> Entries:
@@ -185,9 +215,8 @@ def parallel(labels: Entries, numbers: Entries) -> Entries:
     if not np.array_equal(labels.offsets, numbers.offsets):
         row = first_true(labels.lengths != numbers.lengths)
         raise BadCell(row, f"found {numbers.lengths[row]} scores beside {labels.lengths[row]} labels")
-    masks = [mask for mask in (labels.nulls, numbers.nulls) if mask is not None]
-    nulls = np.logical_or.reduce(masks) if masks else None
-    return Entries(labels.offsets, labels.items, nulls, paired=numbers.items)
+    nulls, unparsable = any_of(labels.nulls, numbers.nulls), any_of(labels.unparsable, numbers.unparsable)
+    return Entries(labels.offsets, labels.items, nulls, paired=numbers.items, unparsable=unparsable)
 
 
 def _from_spark_vector(fields: dict[str, pa.Array], nulls: Array | None) -> Entries:

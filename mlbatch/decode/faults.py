@@ -13,8 +13,10 @@ class BadCell(Exception):
     `index` counts rows, or the entries of a list column until `of_rows` has turned it into a row.
     """
 
-    def __init__(self, index: int, problem: str, column: str | None = None) -> None:
+    def __init__(self, index: int, problem: str, column: str | None = None, *, unparsable: Array | None = None) -> None:
+        """`unparsable` has the numbers of all the rows with this fault, if it is one that a policy may excuse."""
         super().__init__(problem)
+        self.unparsable = unparsable
         self.index, self.problem, self.column = index, problem, column
 
     def of_rows(self, offsets: Array) -> "BadCell":

@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 import numpy as np
 import pyarrow as pa
 
-from mlbatch.arrays import is_text, null_mask, plain, to_arrow, to_numpy, to_polars
+from mlbatch.arrays import any_of, is_text, null_mask, plain, to_arrow, to_numpy, to_polars
 from mlbatch.batch import Column, Lists
 from mlbatch.decode.faults import BadCell, first_true
 from mlbatch.decode.numbers import as_whole_numbers
@@ -73,8 +73,7 @@ def as_bytes(array: pa.Array) -> Lists:
 def null_ids(arrays: list[pa.Array]) -> np.ndarray | None:
     # A dictionary, such as a folder's key, is worth decoding only if it holds a null.
     unpacked = [plain(each) if _has_null_entry(each) else each for each in arrays]
-    masks = [mask for array in unpacked if (mask := null_mask(array)) is not None]
-    return np.logical_or.reduce(masks) if masks else None
+    return any_of(*map(null_mask, unpacked))
 
 
 def _has_null_entry(array: pa.Array) -> bool:

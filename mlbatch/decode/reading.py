@@ -43,6 +43,7 @@ class Reading:
     columns: tuple[str, ...]
     label_kind: LabelKind | None = None  # None where the sample holds no label.
     labels: tuple[str, ...] = ()  # Of a wide table, column by column; or those that every row scores.
+    codes: tuple[int, ...] = ()  # Of a wide table's columns, where several stand for one label.
     width: int | None = None
     cells: Cells | None = None
     partner: str | None = None  # The column with the scores' labels, or a long table's relevance.

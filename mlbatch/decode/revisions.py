@@ -36,10 +36,19 @@ class LateColumns:
         return table.with_columns(self.fields)
 
 
+@dataclass(frozen=True)
+class LateText:
+    column: str
+    text: str
+
+    def added_to(self, table: Table) -> Table:
+        return replace(table, late_texts=(*table.late_texts, (self.column, self.text)))
+
+
 class Revision(Exception):
     """Stops the workers. `error` stands if the fact leaves the plan as it was."""
 
-    def __init__(self, table: int, fact: LateRows | LateColumns, error: DataError) -> None:
+    def __init__(self, table: int, fact: LateRows | LateColumns | LateText, error: DataError) -> None:
         super().__init__(table, fact, error)
         self.table, self.fact, self.error = table, fact, error
 

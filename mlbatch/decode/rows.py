@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from mlbatch.arrays import Array, filled_cells, null_mask, plain, text_array, to_polars
 from mlbatch.batch import Batch, Column, Field, Lists, hashed
+from mlbatch.decode.answers import Answers, prove_json
 from mlbatch.decode.audit_keys import AuditKey
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.decoders import Decoded, decode, with_empty_rows
@@ -20,10 +21,11 @@ from mlbatch.decode.ids import IdKind, as_bytes, decode_id, null_ids
 from mlbatch.decode.names import Names
 from mlbatch.decode.numbers import as_weights
 from mlbatch.decode.reading import LabelKind, Layout, Reading, Role
-from mlbatch.decode.revisions import LateColumns, LateRows, Revision
+from mlbatch.decode.revisions import LateColumns, LateRows, LateText, Revision
 from mlbatch.decode.side import PREDICTIONS_TABLE, Scale, Side
 from mlbatch.errors import DataError, listed
 from mlbatch.settings import Policy
+from mlbatch.sources.computed import WiderTextFound
 from mlbatch.sources.projection import LateColumnsFound, Lookout, Projection
 from mlbatch.sources.table import Chunk, File, Partition, read_chunks
 from mlbatch.where.conditions import Condition, passing
@@ -126,6 +128,9 @@ class RowReader:
                 names = listed(field.name for field in late.fields)
                 error = DataError(f"{partition.file.name} has {names}, which other files lack.")
                 raise Revision(self.side.table, LateColumns(late.fields), error) from None
+            except WiderTextFound as wider:
+                error = DataError(f"{partition.file.name}: {wider.text!r} is not of the type of {wider.column!r}.")
+                raise Revision(self.side.table, LateText(wider.column, wider.text), error) from None
 
     def _can_follow(self, held: list[Chunk], chunk: Chunk) -> bool:
         """Small files of names are decoded together, since each call to Polars costs more than such a file."""
@@ -135,6 +140,7 @@ class RowReader:
             and any(reading.label_kind is LabelKind.NAMES for reading in self.side.readings)
             and (not self.numbered or last.first + last.rows == chunk.first)
             and last.partition.file.keys == chunk.partition.file.keys
+            and last.columns.keys() == chunk.columns.keys()
             and all(last.columns[name].type == column.type for name, column in chunk.columns.items())
             and not any("dictionary<" in str(column.type) for column in chunk.columns.values())
             and not any(each.column(name).null_count for each in (last, chunk) for name in self.side.ids)
@@ -154,6 +160,7 @@ class RowReader:
     def _decode(self, whole: Chunk) -> Rows:
         side = self.side
         self._prove_text_types(whole)
+        prove_json(whole, [name for condition in side.conditions for name in condition.columns.values()])
         live = self._passing(side.row_conditions, whole)
         ids = self._ids(whole)
         no_id = null_ids([whole.column(name) for name in side.ids])
@@ -162,6 +169,8 @@ class RowReader:
         # Rows that are filtered out go before decoding, so that --where is a way past bad rows.
         chunk = whole if live is None or live.all() else whole.take(np.flatnonzero(live))
         self._prove_still_unseen(chunk)
+        predicted = {name for each in side.readings if each.role is not Role.TRUTH for name in each.all_columns}
+        prove_json(chunk, [each.name for each in side.computed if each.name not in predicted])
         batch, nulls = self._decode_live(chunk)
         for watch in side.watches:
             for sign, count in watch.signs(chunk).items():
@@ -272,7 +281,10 @@ class RowReader:
 
     def _decode_column(self, reading: Reading, chunk: Chunk) -> Decoded:
         with self._in_column(chunk, reading.columns[0]):
-            decoded = decode(reading, chunk, self.codebook)
+            if reading.role is Role.TRUTH:
+                decoded = decode(reading, chunk, self.codebook)
+            else:
+                decoded = Answers(self.codebook, self.side.unparsable, self.note).decode(reading, chunk)
             if decoded.nulls is not None and decoded.nulls.any() and self.side.nulls is Policy.ERROR:
                 advice = "If it means no labels, give --nulls empty; to leave such rows out, --nulls skip"
                 raise BadCell(first_true(decoded.nulls), f"found a null in place of the labels. {advice}")

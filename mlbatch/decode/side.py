@@ -8,8 +8,8 @@ from mlbatch.decode.ids import IdKind, repeated_text
 from mlbatch.decode.reading import Layout, Reading
 from mlbatch.decode.slices import SliceColumn
 from mlbatch.decode.watches import Watch
-from mlbatch.settings import Policy
-from mlbatch.sources.projection import CHUNK_CELLS, CHUNK_ROWS, Lookout, Projection
+from mlbatch.settings import Policy, Unparsable
+from mlbatch.sources.projection import CHUNK_CELLS, CHUNK_ROWS, Computed, Lookout, Projection
 from mlbatch.sources.table import Format
 from mlbatch.sources.text_types import TextType
 from mlbatch.where.conditions import Condition
@@ -31,6 +31,7 @@ class Side:
     format: Format
     readings: tuple[Reading, ...]
     keys: tuple[str, ...]  # Columns that come from the path.
+    computed: tuple[Computed, ...] = ()
     ids: tuple[str, ...] = ()
     id_kinds: tuple[IdKind, ...] = ()
     # For an `id` column that no option named: it may repeat in another folder, or another slice.
@@ -46,6 +47,7 @@ class Side:
     lookout: Lookout = Lookout()
     watches: tuple[Watch, ...] = ()
     nulls: Policy = Policy.ERROR
+    unparsable: Unparsable = Unparsable.ERROR
     ranked: bool = False
     scale: Scale | None = None  # None where no threshold applies.
 
@@ -99,6 +101,7 @@ class Side:
             lookout=self.lookout,
             most_rows=max(1, min(CHUNK_ROWS, CHUNK_CELLS // width)),
             threads=threads,
+            computed=self.computed,
         )
 
 

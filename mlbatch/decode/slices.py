@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from mlbatch.arrays import Array, dictionary_of, is_text, normalised, plain, to_polars
 from mlbatch.batch import look_up, slice_field, spare_field
-from mlbatch.decode.codes import are_whole
 from mlbatch.decode.faults import BadCell
 from mlbatch.decode.names import Names
 from mlbatch.decode.periods import PERIOD, decode_period
+from mlbatch.decode.vocabulary import are_whole
 from mlbatch.settings import Every
 from mlbatch.sources.table import Chunk
 from mlbatch.sources.text_types import TextType

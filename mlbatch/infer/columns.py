@@ -38,9 +38,10 @@ class UnknownColumn(UsageError):
     def named(cls, name: str, tables: Sequence[Table], option: str) -> "UnknownColumn":
         columns = list(dict.fromkeys(column for table in tables for column in table.columns))
         where = " or ".join(table.name for table in tables)
-        hint = suggestion(name, columns) + (" Put text in single quotes." if option == "--where" else "")
+        hint = suggestion(name, columns) + (" Put text in single quotes." if option in ("--where", "--derive") else "")
+        hint += " 'mlbatch inspect' lists the nested fields." if "." in name else ""
         error = cls(f"{option}: no column {name!r} in {where}.{hint} Columns: {listed(columns, 30)}.")
-        error.wanted = (name,)
+        error.wanted = tuple(dict.fromkeys((name, name.partition(".")[0])))
         return error
 
     @classmethod
@@ -69,7 +70,7 @@ def select_given(role: Role, given: tuple[str, ...], table: Table, taken: set[st
         if text.count("*") > 1:
             raise UsageError(f"{option}: a pattern takes one '*', which stands for the label's name.")
         prefix, _, suffix = text.partition("*")
-        names = table.stored_columns
+        names = [name for name in table.stored_columns if name not in table.nested]
         columns = tuple(name for name in names if matches(name, text) and name not in taken and not is_index(name))
         if not columns:
             raise UnknownColumn.named(text, [table], option)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from mlbatch.decode.codes import Vocabulary
 from mlbatch.decode.reading import Reading, Role
 from mlbatch.decode.slices import SliceColumn
+from mlbatch.decode.vocabulary import Vocabulary
 from mlbatch.infer.columns import Selection
 from mlbatch.infer.sample import Sample, Sampler
 from mlbatch.settings import Settings
@@ -61,7 +61,7 @@ class Draft:
     @property
     def taken(self) -> set[str]:
         extras = filter(None, (self.weight, self.unit))
-        return {*self.ids, *self.sliced, *extras, *self.label_columns, *self.table.keys}
+        return {*self.ids, *self.sliced, *extras, *self.label_columns, *self.table.keys, *self.table.nested.values()}
 
     @property
     def unused_columns(self) -> list[str]:
@@ -81,7 +81,7 @@ class Draft:
 
     def text_types_of(self, names: list[str]) -> dict[str, TextType]:
         types = {name: self.table.key_types[name] for name in names if name in self.table.key_types}
-        if self.table.format.is_text and (stored := [name for name in names if name not in types]):
+        if stored := [name for name in names if name not in types and self.table.arrives_as_text(name)]:
             sample = Sampler(self.table).sample(stored)
             types |= {name: narrowest_type(sample.texts(name)) for name in stored}
         return types

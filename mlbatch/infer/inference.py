@@ -9,6 +9,7 @@ from mlbatch.decode.codes import Codebook
 from mlbatch.decode.ids import IdKind, id_kind
 from mlbatch.decode.periods import PERIOD
 from mlbatch.decode.reading import Layout, Reading, Role
+from mlbatch.decode.respelling import Respelling
 from mlbatch.decode.side import PREDICTIONS_TABLE, Side
 from mlbatch.decode.slices import SliceKind, slice_kind
 from mlbatch.errors import UsageError
@@ -20,7 +21,7 @@ from mlbatch.infer.sets import read_long, read_sets
 from mlbatch.infer.styles import Given, holds_one_label
 from mlbatch.infer.suspicions import watches_for
 from mlbatch.infer.wide import read_wide
-from mlbatch.settings import LayoutOption, Settings
+from mlbatch.settings import LayoutOption, Settings, Unparsable
 from mlbatch.sources.projection import Lookout
 from mlbatch.sources.table import Table
 from mlbatch.where.conditions import Condition
@@ -43,7 +44,9 @@ class Inference:
         return {reading.role: reading for side in self.sides for reading in side.readings}
 
 
-def infer(tables: list[Table], settings: Settings, conditions: list[Condition]) -> Inference:
+def infer(
+    tables: list[Table], settings: Settings, conditions: list[Condition], respelling: Respelling | None
+) -> Inference:
     drafts = [Draft(table, settings) for table in tables]
     assignment.assign_ids(drafts, settings)
     by = assignment.assign_groups(drafts, settings)
@@ -55,7 +58,7 @@ def infer(tables: list[Table], settings: Settings, conditions: list[Condition]) 
         draft.declared = declared
         draft.readings = [_read(role, draft, has_other_table=len(drafts) > 1) for role in draft.selections]
     assignment.refuse_unclear_conditions(drafts)
-    codebook = settle_labels(drafts, declared, settings.ignore_label)
+    codebook = settle_labels(drafts, declared, respelling, settings)
     id_kinds = tuple(
         id_kind([kind for draft, name in zip(drafts, names) for kind in draft.sample.types(name)])
         for names in zip(*(draft.ids for draft in drafts))
@@ -90,7 +93,8 @@ def _read(role: Role, draft: Draft, has_other_table: bool) -> Reading:
     column = selection.columns[0]
     given = Given(
         layout=draft.option("truth_layout" if role is Role.TRUTH else "pred_layout"),
-        separator=draft.option("separator"),
+        separator=(draft.settings.truth_separator if role is Role.TRUTH else None) or draft.option("separator"),
+        is_lenient=role is not Role.TRUTH and draft.settings.unparsable is Unparsable.EMPTY,
         ignored=draft.settings.ignore_label,
         vocabulary=draft.declared,
     )
@@ -130,6 +134,7 @@ def _side(number: int, draft: Draft, id_kinds: tuple[IdKind, ...]) -> Side:
         format=draft.table.format,
         readings=tuple(draft.readings),
         keys=tuple(draft.table.keys),
+        computed=draft.table.computed,
         ids=tuple(draft.ids),
         id_kinds=id_kinds,
         slices=(*draft.slice_columns, *draft.spares),
@@ -140,6 +145,7 @@ def _side(number: int, draft: Draft, id_kinds: tuple[IdKind, ...]) -> Side:
         unseen=tuple(dict.fromkeys([*draft.unseen, *unseen])),
         watches=watches_for(draft),
         nulls=draft.settings.nulls,
+        unparsable=draft.settings.unparsable,
         ranked=draft.settings.ranked,
     )
     # A long table's id gathers rows from every folder.

@@ -1,17 +1,19 @@
 """Settles the run's labels from what is declared and from each column's reading."""
 
 import unicodedata
-from collections import Counter
 from dataclasses import replace
 
 import polars as pl
 
-from mlbatch.decode.codes import Codebook, Vocabulary, are_whole
+from mlbatch.decode.codes import Codebook
 from mlbatch.decode.decoders import vector_advice
 from mlbatch.decode.reading import LabelKind, Layout, Reading, Role
-from mlbatch.errors import DataError, listed
+from mlbatch.decode.respelling import Respelling
+from mlbatch.decode.vocabulary import Vocabulary, are_whole
+from mlbatch.errors import DataError, UsageError, listed
 from mlbatch.infer.draft import Draft
-from mlbatch.settings import MOST_LABELS, Settings
+from mlbatch.infer.wide import in_code_order
+from mlbatch.settings import MOST_LABELS, Outside, Settings
 from mlbatch.sources.small_files import read_vocabulary
 
 
@@ -57,32 +59,62 @@ def _stored_names(drafts: list[Draft]) -> list[str]:
     return stored[0] if stored else []
 
 
-def settle_labels(drafts: list[Draft], declared: Vocabulary | None, ignored: tuple[str, ...]) -> Codebook:
+def settle_labels(
+    drafts: list[Draft], declared: Vocabulary | None, respelling: Respelling | None, settings: Settings
+) -> Codebook:
     """Brings the drafts' readings into line with each other."""
     readings = [reading for draft in drafts for reading in draft.readings]
-    vocabulary = declared or _implied_vocabulary(readings)
-    if vocabulary is None:
-        named = any(reading.label_kind is LabelKind.NAMES for reading in readings)
-    else:
-        named = not vocabulary.is_numeric
+    vocabulary = declared or _implied_vocabulary(readings, is_respelt=respelling is not None)
+    codebook = _codebook(readings, vocabulary, respelling, settings)
 
     def settled(reading: Reading) -> Reading:
         if reading.lists_labels:
-            kind = _label_kind(reading, declared, named)
+            kind = _label_kind(reading, declared, codebook)
             return replace(reading, label_kind=kind, lists_negatives=reading.lists_negatives and vocabulary is None)
         assert vocabulary is not None
         if reading.layout is Layout.WIDE:
-            return _in_vocabulary_order(reading, vocabulary, is_declared=declared is not None, ignored=ignored)
+            return in_code_order(reading, codebook, is_declared=declared is not None)
         _check_dense(reading, vocabulary, is_declared=declared is not None)
         return replace(reading, width=vocabulary.size)
 
     for draft in drafts:
         draft.readings = [settled(reading) for reading in draft.readings]
-    is_direct = not named and vocabulary is None and not any(reading.large_ids for reading in readings)
-    return Codebook(vocabulary, numeric=not named, direct=is_direct, ignored=ignored)
+    return codebook
 
 
-def _label_kind(reading: Reading, declared: Vocabulary | None, named: bool) -> LabelKind:
+def _codebook(
+    readings: list[Reading], vocabulary: Vocabulary | None, respelling: Respelling | None, settings: Settings
+) -> Codebook:
+    if vocabulary is None and settings.outside_vocabulary is not Outside.ERROR:
+        raise UsageError("--outside-vocabulary needs the labels to be declared. Give --vocabulary or --num-labels.")
+    if vocabulary is not None and respelling is not None:
+        labels = respelling.applied_to(vocabulary.texts.filter(~vocabulary.texts.is_in(settings.ignore_label)))
+        if (labels == "").all():
+            raise DataError("--relabel and --label-map leave none of the labels.")
+        numeric = are_whole(labels.filter(labels != ""))
+    elif vocabulary is not None:
+        numeric = vocabulary.is_numeric
+    else:
+        are_ids = not any(reading.label_kind is LabelKind.NAMES for reading in readings)
+        numeric = are_ids and (respelling is None or respelling.keeps_ids)
+    return Codebook(
+        vocabulary,
+        numeric=numeric,
+        direct=numeric and not (vocabulary or respelling or any(reading.large_ids for reading in readings)),
+        ignored=settings.ignore_label,
+        respelling=respelling,
+        outside=settings.outside_vocabulary,
+    )
+
+
+def _label_kind(reading: Reading, declared: Vocabulary | None, codebook: Codebook) -> LabelKind:
+    named = not codebook.numeric
+    if codebook.respelling is not None:  # Ids may be respelt as names, and names as ids.
+        indexes_names = declared is not None and not declared.is_numeric and reading.label_kind is LabelKind.IDS
+        is_text = reading.from_text and not indexes_names and named
+        return LabelKind.NAMES if is_text else reading.label_kind or LabelKind.IDS
+    if codebook.outside is not Outside.ERROR and reading.role is not Role.TRUTH and not named:
+        return LabelKind.IDS  # Any word among them is made up.
     if reading.from_text and declared is not None and declared.is_indexed and declared.names and not named:
         return LabelKind.NAMES  # Numbers as names, which only a ClassLabel's own ids index.
     if reading.label_kind is None or (reading.from_text and named and declared is None):
@@ -103,11 +135,13 @@ def _needs_vocabulary(reading: Reading, problem: str) -> DataError:
     )
 
 
-def _implied_vocabulary(readings: list[Reading]) -> Vocabulary | None:
+def _implied_vocabulary(readings: list[Reading], *, is_respelt: bool) -> Vocabulary | None:
     for reading in readings:
         if reading.layout is Layout.WIDE:
             numeric = are_whole(pl.Series(reading.labels))
-            return _vocabulary_of(sorted(set(reading.labels), key=int if numeric else str))
+            return replace(
+                _vocabulary_of(sorted(set(reading.labels), key=int if numeric else str)), has_no_order=is_respelt
+            )
     widths = [reading.width for reading in readings if not reading.lists_labels]
     if (width := next(filter(None, widths), 1)) > MOST_LABELS:
         raise DataError(f"The vectors have {width:,} places, but the limit is {MOST_LABELS:,} labels.")
@@ -123,46 +157,3 @@ def _check_dense(reading: Reading, vocabulary: Vocabulary, is_declared: bool) ->
             f"Column {reading.columns[0]!r} holds vectors of length {reading.width}, "
             f"but there are {vocabulary.size:,} labels.{hint}"
         )
-
-
-def _in_vocabulary_order(
-    reading: Reading, vocabulary: Vocabulary, is_declared: bool, ignored: tuple[str, ...]
-) -> Reading:
-    """Wide tables match by name. The columns come back in code order, less those of ignored labels."""
-    names = vocabulary.texts.to_list()
-    places = _places_by_spelling(names)
-    if is_declared and not vocabulary.is_numeric and places.keys().isdisjoint(reading.labels):
-        places = {str(place): place for place in range(len(names))}  # No column has a name, so they may have ids.
-    columns: dict[int, str] = {}  # By place in the vocabulary.
-    strangers = []
-    for label, column in zip(reading.labels, reading.columns):
-        place = places.get(label, places.get(label.casefold()))
-        if place is not None and place not in columns:
-            columns[place] = column
-        elif label not in ignored:
-            strangers.append(label)
-    ignoring = {
-        place
-        for place, name in enumerate(names)
-        if name in ignored or (not vocabulary.is_numeric and str(place) in ignored)
-    }
-    absent = [name for place, name in enumerate(names) if place not in columns and place not in ignoring]
-    if strangers or absent:
-        problems = [f"{verb} {listed(names)}" for verb, names in (("also has", strangers), ("lacks", absent)) if names]
-        raise DataError(
-            f"--{reading.role} must select the same labels as {'--vocabulary' if is_declared else 'the other side'}, "
-            f"but it {' and '.join(problems)}. Rename the columns, or drop a label with --ignore-label."
-        )
-    kept = sorted(columns.keys() - ignoring)
-    if not kept:
-        raise DataError(f"--ignore-label leaves no column of --{reading.role}.")
-    return replace(
-        reading, columns=tuple(columns[place] for place in kept), labels=tuple(names[place] for place in kept)
-    )
-
-
-def _places_by_spelling(names: list[str]) -> dict[str, int]:
-    """Each name's place; also in lower case, unless two names differ in case alone."""
-    exact = {name: place for place, name in enumerate(names)}
-    folded = Counter(name.casefold() for name in names)
-    return {name.casefold(): place for name, place in exact.items() if folded[name.casefold()] == 1} | exact

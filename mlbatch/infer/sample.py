@@ -87,6 +87,7 @@ class Sampler:
             cells=frozenset(cells),
             optional=frozenset(optional),
             most_rows=_FILTERED_ROWS if self.conditions else rows,
+            computed=self.table.computed,
         )
         chunks = list(self._first_rows(projection, rows))
         if not chunks:

@@ -1,6 +1,7 @@
 """Decides how a column of scores is read, and whether a column of predictions is one."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -40,21 +41,25 @@ def holds_scores(sampler: Sampler, column: str) -> bool:
     return any((np.modf(values)[0] != 0).any() for values in floats)
 
 
-def number_style(sample: Sample, column: str, separator: str | None) -> Cells | None:
+def number_style(sample: Sample, column: str, separator: str | None, *, is_lenient: bool = False) -> Cells | None:
     """Numbers hold no spaces, so where nothing else parts them, spaces do."""
     if not sample.is_text(column):
         return None
     is_spaced = separator is None and not sample.texts(column).str.contains(r"[\[({,;|]").any()
-    return cell_style(sample, column, " " if is_spaced else separator)
+    return cell_style(sample, column, " " if is_spaced else separator, is_lenient=is_lenient)
 
 
 def read_scores(column: str, partner: str | None, sample: Sample, given: Given) -> Reading:
     is_single = holds_one_number(sample, column)
     long = partner is not None and is_single and given.layout is not LayoutOption.SET
-    cells = Cells() if is_single and sample.is_text(column) else number_style(sample, column, given.separator)
+    cells = (
+        Cells()
+        if is_single and sample.is_text(column)
+        else number_style(sample, column, given.separator, is_lenient=given.is_lenient)
+    )
     reading = Reading(role=Role.SCORE, layout=Layout.SPARSE, columns=(column,), cells=cells, partner=partner, long=long)
     if partner:
-        style = one_label_style if long else cell_style
+        style = one_label_style if long else partial(cell_style, is_lenient=given.is_lenient)
         reading = replace(reading, partner_cells=style(sample, partner, given.separator))
     parts = sampled_entries(sample, reading)
     numbers = [part.items if part.paired is None else part.paired for part in parts]

@@ -45,7 +45,7 @@ def read_sets(role: Role, column: str, sample: Sample, given: Given) -> Reading:
         role=role,
         layout=Layout.SET,
         columns=(column,),
-        cells=cell_style(sample, column, given.separator),
+        cells=cell_style(sample, column, given.separator, is_lenient=given.is_lenient),
         scalar=not sample.is_nested(column),
         as_told=given.layout is not None,
     )

@@ -10,11 +10,12 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.arrays import is_text, normalised, plain, to_polars
-from mlbatch.decode.cells import BRACKETED, PAIRED, SEPARATORS, Cells
-from mlbatch.decode.codes import DIRECT_IDS, Vocabulary, text_ids
+from mlbatch.decode.cells import BRACKETED, PAIRED, SEPARATORS, Cells, unwrapped
+from mlbatch.decode.codes import DIRECT_IDS
 from mlbatch.decode.entries import Entries
 from mlbatch.decode.numbers import parsed_loosely
 from mlbatch.decode.reading import LabelKind, Reading
+from mlbatch.decode.vocabulary import Vocabulary, text_ids
 from mlbatch.errors import DataError, listed
 from mlbatch.infer.sample import Sample
 from mlbatch.settings import LayoutOption
@@ -28,25 +29,39 @@ class Given:
 
     layout: LayoutOption | None = None
     separator: str | None = None
+    is_lenient: bool = False
     ignored: tuple[str, ...] = ()
     vocabulary: Vocabulary | None = None
 
 
-def cell_style(sample: Sample, column: str, separator: str | None) -> Cells | None:
+def cell_style(sample: Sample, column: str, separator: str | None, *, is_lenient: bool = False) -> Cells | None:
+    """Any cell in brackets makes a column one of lists. But where cells may be unparsable, most cells decide."""
     if not sample.is_text(column):
         return None
-    cells = sample.texts(column)
+
+    def is_usual(marked: pl.Series) -> bool:
+        return bool(2 * marked.sum() > len(marked) if is_lenient else marked.any())
+
+    as_written = sample.texts(column)
+    cells = unwrapped(as_written)
     brackets = cells.str.contains(BRACKETED)
     mark = _NAMED_SEPARATORS.get(separator, separator) if separator else None
-    if brackets.any() and (separator is None or (brackets.all() and mark is not None)):
-        is_paired = bool(cells.str.contains(PAIRED).any())
-        return Cells(bracketed=True, separator=mark, paired=is_paired, guessed=separator is None)
+    if is_usual(brackets) and (separator is None or ((is_lenient or brackets.all()) and mark is not None)):
+        return Cells(
+            bracketed=True,
+            separator=mark,
+            paired=is_usual(cells.filter(brackets | (not is_lenient)).str.contains(PAIRED)),
+            guessed=separator is None,
+            wrapped=is_lenient or not cells.equals(as_written),
+            is_lenient=is_lenient,
+        )
     if separator is not None:
-        return Cells(separator=mark)
+        return Cells(separator=mark, is_lenient=is_lenient)
+    cells = cells.filter(~brackets & ~cells.str.contains(r"[\n\r]")) if is_lenient else cells
     found = [mark for mark in SEPARATORS if cells.str.contains(mark, literal=True).any()]
     if len(found) > 1:
         raise DataError(f"Column {column!r} holds {listed(found)}. Say which stands between labels with --separator.")
-    return Cells(separator=found[0] if found else None, guessed=True)
+    return Cells(separator=found[0] if found else None, guessed=True, is_lenient=is_lenient)
 
 
 def one_label_style(sample: Sample, column: str, separator: str | None) -> Cells | None:

@@ -1,8 +1,10 @@
 """Stops a run whose merged counts show that its input was not what it was taken for."""
 
+from mlbatch.align.audit import Audit
 from mlbatch.align.verdict import enforce
 from mlbatch.analysis.checks import run_checks
 from mlbatch.analysis.checks.check_input import CheckInput
+from mlbatch.decode.audit_keys import AuditKey
 from mlbatch.errors import DataError, NoRowsError, counted, listed
 from mlbatch.pipeline.partial import Partial
 from mlbatch.pipeline.plan import Job
@@ -11,11 +13,14 @@ from mlbatch.stats.odd_scores import ImprobableScores
 from mlbatch.stats.schema import WHOLE_RUN, Frames
 from mlbatch.stats.statistic import Input
 
+_ENOUGH_TO_TELL = 10  # Predicted labels.
+
 
 def check_counts(job: Job, partial: Partial) -> list[Check]:
     """Returns the checks that --accept overruled."""
     plan, unused = job.plan, job.inference.unused_columns
     enforce(partial.audit, plan.policies, plan.sides, unused)
+    _check_untidy_answers(partial.audit)
     if WHOLE_RUN not in partial.statistics:
         raise NoRowsError("No rows are left to evaluate. Check the input, --where, and the options that skip rows.")
     _check_probabilities(job, partial.statistics[WHOLE_RUN])
@@ -28,6 +33,22 @@ def check_counts(job: Job, partial: Partial) -> list[Check]:
         decides=plan.recipe.preparation.decision is not None,
     )
     return run_checks(data, job.settings.accept)
+
+
+def _check_untidy_answers(audit: Audit) -> None:
+    """A policy for a model's slips does not excuse a column that was misread."""
+    unparsable, parsed = audit.counts[AuditKey.UNPARSABLE_ROWS], audit.counts[AuditKey.PARSED_ROWS]
+    if unparsable > parsed:
+        raise DataError(
+            f"{unparsable:,} of {unparsable + parsed:,} predictions cannot be read, which is too many for slips. "
+            "Check --pred and --separator. Without --unparsable, the first is named."
+        )
+    if audit.counts[AuditKey.OUTSIDE_LABELS] == audit.counts[AuditKey.PREDICTED_LABELS] >= _ENOUGH_TO_TELL:
+        examples = listed(audit.examples[AuditKey.OUTSIDE_LABELS])
+        raise DataError(
+            f"No predicted label is in the vocabulary: they are like {examples}. "
+            "Check --separator, or respell them with --relabel or --label-map."
+        )
 
 
 def improbable_scores(statistics: Frames) -> int:

@@ -9,7 +9,7 @@ from mlbatch.infer.inference import Inference
 from mlbatch.metrics.catalog import CURVE_DEFAULTS, PROPENSITY_DEFAULTS, RANKING_DEFAULTS, SET_DEFAULTS, headline
 from mlbatch.metrics.lookup import find_metrics
 from mlbatch.metrics.metric import Metric
-from mlbatch.settings import Settings
+from mlbatch.settings import Outside, Settings
 from mlbatch.stats.statistic import Input
 
 _HOW_TO_GET = {
@@ -65,13 +65,17 @@ def choose_metrics(inference: Inference, settings: Settings, also: Sequence[Metr
 
 def _available(inference: Inference, settings: Settings) -> set[Input]:
     has_scores, has_decision = Role.SCORE in inference.readings, settings.sets_threshold or settings.top_k is not None
+    # A made-up label that counts as wrong is in no cell of rows by labels.
+    has_cells = has_scores and not (
+        settings.outside_vocabulary is Outside.WRONG and inference.readings[Role.SCORE].lists_labels
+    )
     is_available = {
         Input.TRUTH: True,
         # Scores on a scale of their own have no default threshold.
         Input.PRED: Role.PRED in inference.readings or has_decision or not settings.raw_scores,
         Input.RANKING: has_scores or settings.ranked,
-        Input.SCORES: has_scores,
-        Input.PROBABILITIES: has_scores and not settings.raw_scores,
+        Input.SCORES: has_cells,
+        Input.PROBABILITIES: has_cells and not settings.raw_scores,
         Input.PROPENSITIES: settings.propensities is not None,
         Input.IDS: bool(inference.sides[0].ids),
     }
@@ -97,9 +101,15 @@ def _refuse_lacking(needs: dict[str, frozenset[Input]], available: set[Input], s
     for name, inputs in needs.items():
         if lacking := [advice for each, advice in _HOW_TO_GET.items() if each in inputs - available]:
             problems.append(f"{name} needs {lacking[0]}.")
+    if problems and settings.outside_vocabulary is Outside.WRONG:
+        problems.append(
+            "Curves and the metrics of probabilities cannot count made-up labels. Give --outside-vocabulary drop."
+        )
     if problems:
         raise UsageError("\n".join(problems))
-    if (settings.sets_threshold or settings.logits or settings.raw_scores) and Input.SCORES not in available:
+    if (settings.sets_threshold or settings.logits or settings.raw_scores) and (
+        Input.RANKING not in available or settings.ranked
+    ):
         raise UsageError(
             "Thresholds, --logits and --raw-scores apply to scores, and there are none. Name them with --score."
         )

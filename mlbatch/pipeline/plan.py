@@ -11,16 +11,20 @@ from mlbatch.arrays import Array
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.names import Names
 from mlbatch.decode.reading import Layout, Role
+from mlbatch.decode.revisions import LateText
 from mlbatch.decode.side import Scale, Side
 from mlbatch.errors import DataError
 from mlbatch.infer.columns import UnknownColumn
+from mlbatch.infer.computing import with_computed_columns
 from mlbatch.infer.inference import Inference, infer
 from mlbatch.metrics.metric import Metric
 from mlbatch.pipeline.cache import Cache, digest
 from mlbatch.pipeline.choosing import Choice, choose_metrics
+from mlbatch.pipeline.label_map import read_respelling
 from mlbatch.pipeline.recipe import recipe_for
 from mlbatch.prepare.steps import Preparation
 from mlbatch.settings import Policy, Settings
+from mlbatch.sources.computed import WiderTextFound
 from mlbatch.sources.projection import Lookout
 from mlbatch.sources.table import Table
 from mlbatch.stats.counting import Recipe
@@ -125,9 +129,13 @@ def plan_job(tables: list[Table], settings: Settings, also: Sequence[Metric] = (
 
 def _infer(tables: list[Table], settings: Settings) -> tuple[list[Table], Inference]:
     conditions = parse_where(settings.where, two_tables=len(tables) > 1)
+    respelling = read_respelling(settings)
     while True:
         try:
-            return tables, infer(tables, settings, conditions)
+            tables = with_computed_columns(tables, settings, conditions)
+            return tables, infer(tables, settings, conditions, respelling)
+        except WiderTextFound as wider:
+            tables = [LateText(wider.column, wider.text).added_to(table) for table in tables]
         except UnknownColumn as unknown:
             late = [table.format.search(table.files, Lookout(unknown.wanted, tuple(table.columns))) for table in tables]
             if not any(late):

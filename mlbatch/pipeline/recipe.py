@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from mlbatch.decode.codes import Codebook, are_whole
+from mlbatch.decode.codes import Codebook
 from mlbatch.decode.names import Names
 from mlbatch.decode.reading import Role
 from mlbatch.decode.side import Scale
+from mlbatch.decode.vocabulary import are_whole
 from mlbatch.errors import UsageError, listed
 from mlbatch.infer.inference import Inference
 from mlbatch.metrics.extreme import inverse_propensity

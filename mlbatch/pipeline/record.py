@@ -1,6 +1,6 @@
 """Writes down a counted job as a run: how it was made, its conventions, its audit, and what the user should be told."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from mlbatch.prepare.decisions import ByLabel
 from mlbatch.runs.conventions import Conventions
 from mlbatch.runs.label_set import LabelSet
 from mlbatch.runs.run import Run, Slices
-from mlbatch.settings import Check, Policy, Settings
+from mlbatch.settings import Check, Outside, Policy, Settings, Unparsable
 from mlbatch.stats.curves.statistic import CurvePoints
 from mlbatch.stats.label_counts import LabelCounts
 from mlbatch.stats.schema import Frames
@@ -39,7 +39,7 @@ def record_run(
     labels = _labels(codebook, statistics)
     lacking = _labels_lacking(job, labels)
     saved = [each for each in (*job.plan.recipe.whole, CurvePoints()) if each.is_saved and each.name in statistics]
-    audit: dict[str, Any] = {key.value: partial.audit.counts[key] for key in _AUDITED}
+    audit: dict[str, Any] = {key.value: partial.audit.counts[key] for key in (*_AUDITED, *_audited_by_policy(settings))}
     audit |= {"skipped_columns": job.inference.skipped_columns, "accepted": [str(check) for check in accepted]}
     run = Run(
         statistics={each.name: statistics[each.name] for each in saved},
@@ -62,6 +62,13 @@ def record_run(
     )
     run.sources.extend(_sources(job))
     return _without_probabilities(run, job) if improbable_scores(statistics) else run
+
+
+def _audited_by_policy(settings: Settings) -> Iterator[AuditKey]:
+    if settings.unparsable is not Unparsable.ERROR:
+        yield from (AuditKey.UNPARSABLE_ROWS, AuditKey.PARSED_ROWS)
+    if settings.outside_vocabulary is not Outside.ERROR:
+        yield from (AuditKey.OUTSIDE_LABELS, AuditKey.PREDICTED_LABELS)
 
 
 def _labels(codebook: Codebook, statistics: Frames) -> LabelSet:
@@ -123,7 +130,7 @@ def _columns_of(reading: Reading, settings: Settings) -> str:
 
 def conventions_of(job: Job) -> Conventions:
     preparation = job.plan.recipe.preparation
-    decision = preparation.decision
+    decision, respelling = preparation.decision, job.plan.codebook.respelling
     thresholds = decision.thresholds if decision else None
     return replace(
         Conventions.known_from(job.settings),
@@ -132,6 +139,7 @@ def conventions_of(job: Job) -> Conventions:
         strict_threshold=bool(thresholds and job.settings.strict_threshold),
         scale=str(preparation.scale) if thresholds or Input.PROBABILITIES in job.choice.inputs else None,
         top_k=decision.top_k if decision else None,
+        label_map=digest(respelling.mapping)[:16] if respelling and job.settings.label_map is not None else None,
         propensities=_short_digest(preparation.inverse_propensities),
     )
 
@@ -171,6 +179,8 @@ def _notes(job: Job, partial: Partial, lacking: dict[str, int]) -> list[str]:
     notes += [
         f"Not read, being of another format: {listed(table.skipped, 5)}." for table in job.tables if table.skipped
     ]
+    if made_up := partial.audit.examples.get(AuditKey.OUTSIDE_LABELS):
+        notes.append(f"Some predicted labels are outside the vocabulary, such as {listed(made_up)}.")
     takes_logits = job.settings.logits and any(side.scale for side in job.plan.sides)
     if takes_logits and not partial.audit.counts[AuditKey.SCORES_OUTSIDE_UNIT]:
         notes.append("--logits is set, but every score lies between 0 and 1. If they are probabilities, leave it out.")

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from mlbatch.infer.columns import USUAL
+from mlbatch.infer.computing import parse_derive
 from mlbatch.settings import Settings
 from mlbatch.sources.opening import Opener
 from mlbatch.sources.table import Table
@@ -21,11 +22,14 @@ def open_tables(sources: Sequence[Any], settings: Settings) -> list[Table]:
     named = _names_in(
         *settings.truth, *settings.pred, *settings.score, *settings.id, *settings.by, settings.time, settings.weight
     )
+    derived = [name for _, expression in parse_derive(settings.derive) for name in expression.columns]
+    named += [name.partition(".")[0] for name in (*named, *derived)]
     opener = Opener(
         settings,
         usual_names=tuple(sorted({"id", *named, *(name for names in USUAL.values() for name in names)} - {"none"})),
         grouping_names=(
             *_names_in(*settings.by, settings.time),
+            *derived,
             *(name for each in conditions for name in each.columns),
         ),
     )

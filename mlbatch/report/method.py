@@ -7,10 +7,10 @@ from mlbatch.decode.audit_keys import AuditKey
 from mlbatch.decode.side import Scale
 from mlbatch.errors import counted
 from mlbatch.report import Subject
-from mlbatch.report.wording import name_of
+from mlbatch.report.wording import name_of, percent
 from mlbatch.runs.conventions import Conventions
 from mlbatch.runs.run import Run
-from mlbatch.settings import Policy
+from mlbatch.settings import Outside, Policy
 
 _SCORES = {Scale.PROBABILITIES: "score", Scale.LOGITS: "sigmoid(logit)", Scale.RAW: "raw score"}
 
@@ -59,8 +59,9 @@ def _rules(run: Run) -> Iterator[str]:
     ):
         if count := audit.get(key):
             yield f"{'Skipped' if policy is Policy.SKIP else 'Counted as empty'}: {counted(count, 'row')} {what}."
+    yield from _untidy_answers(run)
     if count := audit.get("duplicate_ids"):
-        yield f"Skipped: all but the first row of {counted(count, 'repeated id')}."
+        yield f"Skipped: all but the {conventions.duplicates} row of {counted(count, 'repeated id')}."
     if columns := audit.get("skipped_columns"):
         yield f"Not taken for labels: {', '.join(map(name_of, columns[:5]))}{', …' if len(columns) > 5 else ''}."
     if count := run.provenance.get("files_skipped"):
@@ -73,6 +74,22 @@ def _rules(run: Run) -> Iterator[str]:
         theirs = _decision(Conventions.from_dict(stored))
         if theirs != _decision(conventions):
             yield f"The baseline predicted: {theirs}."
+
+
+def _untidy_answers(run: Run) -> Iterator[str]:
+    conventions, audit = run.conventions, run.audit
+    steps = [name_of(conventions.relabel)] if conventions.relabel else []
+    if steps := steps + ([f"a map ({conventions.label_map[:6]})"] if conventions.label_map else []):
+        yield f"Labels are respelt by {' and then '.join(steps)}."
+    if conventions.derive:
+        yield f"Derived: {'; '.join(map(name_of, conventions.derive[:5]))}."
+    if count := audit.get(AuditKey.UNPARSABLE_ROWS):
+        rate = percent(count / (count + audit[AuditKey.PARSED_ROWS]))
+        yield f"Counted as empty: {counted(count, 'unparsable prediction')} ({rate})."
+    if count := audit.get(AuditKey.OUTSIDE_LABELS):
+        fate = "Dropped" if conventions.outside_vocabulary is Outside.DROP else "Counted as wrong"
+        rate = percent(count / audit[AuditKey.PREDICTED_LABELS])
+        yield f"{fate}: {counted(count, 'predicted label')} outside the vocabulary ({rate})."
 
 
 def _decision(conventions: Conventions) -> str:

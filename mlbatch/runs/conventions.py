@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from mlbatch.errors import DataError
-from mlbatch.settings import Duplicates, Policy, Settings, ZeroRule
+from mlbatch.settings import Duplicates, Outside, Policy, Settings, Unparsable, ZeroRule
 
 
 class Kind(Enum):
@@ -17,6 +17,7 @@ class Kind(Enum):
 
 MUST_AGREE_TO_COMPARE = (Kind.DATA, Kind.FINISH)
 _ALWAYS_BINDS = object()
+NOT_YET_KNOWN = "not yet read"
 
 
 def _convention(kind: Kind, default: Any, *, agrees_with_any: Any = _ALWAYS_BINDS, decides: bool = False) -> Any:
@@ -24,7 +25,7 @@ def _convention(kind: Kind, default: Any, *, agrees_with_any: Any = _ALWAYS_BIND
     return field(default=default, metadata={"kind": kind, "agrees_with_any": agrees_with_any, "decides": decides})
 
 
-def _policy(error: Policy | Duplicates) -> Any:
+def _policy(error: Enum) -> Any:
     """A run that passed under `error` had no such rows, so it agrees with any other policy."""
     return _convention(Kind.DATA, error, agrees_with_any=error)
 
@@ -40,11 +41,18 @@ class Conventions:
     top_k: int | None = _convention(Kind.MODEL, None, decides=True)
     propensities: str | None = _convention(Kind.DATA, None, agrees_with_any=None)  # A digest, where any were used.
     ignore_label: tuple[str, ...] = _convention(Kind.DATA, ())
+    relabel: str | None = _convention(Kind.DATA, None)
+    label_map: str | None = _convention(Kind.DATA, None, agrees_with_any=NOT_YET_KNOWN)  # A digest.
+    # Two models' dumps may need different steps, but slices and weights of one name must mean one thing.
+    derive: tuple[str, ...] = _convention(Kind.MODEL, ())
+    derived_groups: tuple[str, ...] | None = _convention(Kind.DATA, None, agrees_with_any=None)
     weight: str | None = _convention(Kind.DATA, None)
     missing_pred: Policy = _policy(Policy.ERROR)
     missing_truth: Policy = _policy(Policy.ERROR)
     duplicates: Duplicates = _policy(Duplicates.ERROR)
     nulls: Policy = _policy(Policy.ERROR)
+    outside_vocabulary: Outside = _policy(Outside.ERROR)
+    unparsable: Unparsable = _policy(Unparsable.ERROR)
 
     @classmethod
     def known_from(cls, settings: Settings) -> "Conventions":
@@ -58,6 +66,12 @@ class Conventions:
             missing_truth=settings.missing_truth,
             duplicates=settings.duplicates,
             nulls=settings.nulls,
+            outside_vocabulary=settings.outside_vocabulary,
+            unparsable=settings.unparsable,
+            relabel=settings.relabel and settings.relabel.strip(),
+            label_map=None if settings.label_map is None else NOT_YET_KNOWN,
+            derive=settings.derive,
+            derived_groups=_derived_groups(settings),
         )
 
     def with_zero_rules(self, zero_division: ZeroRule | None, both_empty: ZeroRule | None) -> "Conventions":
@@ -79,11 +93,16 @@ class Conventions:
     def from_dict(cls, stored: dict[str, Any]) -> "Conventions":
         values: dict[str, Any] = {}
         for each in fields(cls):
-            value = stored[each.name]
+            value = stored.get(each.name, each.default)  # An older run lacks the later options.
             if isinstance(each.default, Enum):
                 value = type(each.default)(str(value))
             values[each.name] = tuple(value) if isinstance(value, list) else value
         return cls(**values)
+
+
+def _derived_groups(settings: Settings) -> tuple[str, ...] | None:
+    names = {name.strip().casefold() for each in (*settings.by, settings.weight or "") for name in each.split(",")}
+    return tuple(each for each in settings.derive if each.partition("=")[0].strip().casefold() in names) or None
 
 
 def _as_json(value: Any) -> Any:

@@ -1,8 +1,8 @@
 """The columns to read, and how each file's own columns answer to them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 import pyarrow as pa
@@ -39,6 +39,24 @@ class Lookout:
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Computed:
+    """A column that is worked out from others, which may be folder keys or earlier computed ones."""
+
+    name: str
+    sources: tuple[str, ...]
+    steps: tuple[str, ...] = ()  # Into its one source, if it is a nested field.
+
+    def computed(self, column: Callable[[str], pa.Array], rows: int, file: str) -> dict[str, pa.Array]:
+        """Itself, and perhaps its dead ends."""
+        raise NotImplementedError
+
+
+def dead_ends_of(name: str) -> str:
+    """A chunk's name for the texts in which a nested field was sought as in JSON, and not found."""
+    return f"{name}\0dead ends"
+
+
 @dataclass(frozen=True)
 class Projection:
     names: tuple[str, ...]
@@ -49,6 +67,41 @@ class Projection:
     lookout: Lookout = Lookout()
     most_rows: int = CHUNK_ROWS
     threads: bool = False
+    computed: tuple[Computed, ...] = ()  # All of the table's, in order.
+    # For a column of which only some nested fields are needed: the steps to each. A format may leave the rest unread.
+    paths: Mapping[str, tuple[tuple[str, ...], ...]] = field(default_factory=dict)
+
+    def stored(self, keys: Iterable[str]) -> "Projection":
+        """What a file must give: with the sources of the computed columns in their place, and only those computed."""
+        needed, used = dict.fromkeys(self.names, True), []
+        whole, paths = set(self.names), dict[str, tuple[tuple[str, ...], ...]]()
+        coded, cells = set(self.coded), set(self.cells)
+        required = set(self.names) - self.optional
+        for each in reversed(self.computed):
+            if not needed.pop(each.name, False):
+                continue
+            used.append(each)
+            whole.discard(each.name)
+            needed |= dict.fromkeys(each.sources, True)
+            if each.name in required:
+                required.update(each.sources)
+            if each.steps:
+                paths[each.sources[0]] = (*paths.get(each.sources[0], ()), each.steps)
+                for having in (having for having in (coded, cells) if each.name in having):
+                    having.add(each.sources[0])
+            else:
+                whole.update(each.sources)
+        names = tuple(name for name in needed if name not in keys)
+        return replace(
+            self,
+            names=names,
+            coded=frozenset(coded),
+            cells=frozenset(cells),
+            numbers=self.numbers - {name for each in used for name in (each.name, *each.sources)},
+            optional=frozenset(names) - required,
+            computed=tuple(reversed(used)),
+            paths={root: steps for root, steps in paths.items() if root not in whole},
+        )
 
     def find(self, schema: pa.Schema, file: str) -> dict[str, str]:
         """The wanted columns that this file has, each with the file's own spelling."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 from mlbatch.arrays import Array, is_text, text_array, to_arrow
 from mlbatch.errors import DataError, RunError
 from mlbatch.sources.boundary import Trust, UnsoundColumn, checked
-from mlbatch.sources.projection import Lookout, Projection
+from mlbatch.sources.projection import Computed, Lookout, Projection, dead_ends_of
 from mlbatch.sources.sizes import even_cuts
 from mlbatch.sources.text_types import TextType
 from mlbatch.storage.locations import Location, is_transfer_fault
@@ -82,6 +82,7 @@ class Format:
 
     is_text = False  # Whether numbers arrive as text.
     has_dates_as_text = False  # Whether only dates do.
+    has_schema = True  # Whether each file says which columns and fields it has.
     trust = Trust.NOTHING
 
     def describe(self, file: File) -> Description:
@@ -129,6 +130,9 @@ class Chunk:
         columns = {name: column.take(indices) for name, column in self.columns.items()}
         return replace(self, columns=columns, rows=len(rows), picked=rows if self.picked is None else self.picked[rows])
 
+    def dead_ends(self, name: str) -> pa.Array:
+        return self.columns.get(dead_ends_of(name), pa.nulls(self.rows))
+
     def column(self, name: str) -> pa.Array:
         if name in self.columns:
             return self.columns[name]
@@ -149,6 +153,10 @@ class Table:
     pruned: frozenset[str] = frozenset()  # The names of the files whose folders --where rules out.
     skipped: tuple[str, ...] = ()  # Files of no known format that lay among the others.
     late_rows: tuple[Chunk, ...] = ()  # Rows that an earlier plan did not fit. They are part of every sample.
+    late_texts: tuple[tuple[str, str], ...] = ()  # By column, the cells that an earlier plan's types did not fit.
+    computed: tuple[Computed, ...] = ()
+    computed_types: dict[str, pa.DataType] = field(default_factory=dict)
+    from_json: frozenset[str] = frozenset()  # The nested fields that lie in text.
 
     @cached_property
     def files(self) -> tuple[File, ...]:
@@ -162,13 +170,25 @@ class Table:
     def stored_columns(self) -> list[str]:
         """Those inside the files. A folder's key hides a column of the same name, as in Hive and DuckDB."""
         hidden = {key.casefold() for key in self.keys}
-        return [name for name in self.description.schema.names if name.casefold() not in hidden]
+        stored = [name for name in self.description.schema.names if name.casefold() not in hidden]
+        return [*stored, *(name for name in self.computed_types if name not in stored)]
+
+    @cached_property
+    def nested(self) -> dict[str, str]:
+        """The columns that are nested fields, each with the one that it lies in."""
+        return {each.name: each.sources[0] for each in self.computed if each.steps}
+
+    def arrives_as_text(self, column: str) -> bool:
+        """Whether it is text that may spell numbers or dates: a CSV's cell, or a value from JSON in a cell."""
+        return column in self.from_json if column in self.computed_types else self.format.is_text
 
     @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*self.stored_columns, *self.keys]))
 
     def type_of(self, column: str) -> pa.DataType:
+        if column in self.computed_types:
+            return self.computed_types[column]
         schema = self.description.schema
         kind = (
             pa.large_string()
@@ -184,17 +204,36 @@ class Table:
 
 def read_chunks(format: Format, partition: Partition, projection: Projection) -> Iterator[Chunk]:
     file, start = partition.file, partition.start
+    stored = projection.stored(file.keys) if projection.computed else projection
     with naming_faults(file):
-        for batch in format.read(partition, projection):
-            columns = {
-                name: _checked(column, name, file, format) for name, column in zip(projection.names, batch.columns)
-            }
+        for batch in format.read(partition, stored):
+            columns = {name: _checked(column, name, file, format) for name, column in zip(stored.names, batch.columns)}
             for chunk in _cut_by_rows(Chunk(columns, batch.num_rows, partition, start), projection.most_rows):
-                yield from _cut_by_entries(chunk, projection)
+                yield from _cut_by_entries(_with_computed(chunk, stored, projection), projection)
             start += batch.num_rows
     file.check_unchanged()
     if partition.stop not in (None, start):
         raise DataError(f"{file.name} is damaged: it holds fewer rows than it says. Write it again.")
+
+
+def _with_computed(chunk: Chunk, stored: Projection, wanted: Projection) -> Chunk:
+    if not stored.computed:
+        return chunk
+    columns, file = dict(chunk.columns), chunk.partition.file
+
+    def column(name: str) -> pa.Array:
+        if name in columns or name in file.keys:
+            return columns[name] if name in columns else chunk.column(name)
+        return pa.nulls(chunk.rows)
+
+    for each in stored.computed:
+        made = each.computed(column, chunk.rows, file.name)
+        columns.pop(dead_ends_of(each.name), None)
+        columns |= {
+            name: array if each.steps else _checked(array, name, file, Format()) for name, array in made.items()
+        }
+    kept = (own for name in wanted.names for own in (name, dead_ends_of(name)))
+    return replace(chunk, columns={name: columns[name] for name in kept if name in columns})
 
 
 def _cut_by_rows(chunk: Chunk, most_rows: int) -> Iterator[Chunk]:

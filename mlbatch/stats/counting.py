@@ -9,6 +9,7 @@ from mlbatch.decode.codes import Codebook
 from mlbatch.prepare.prepared import Prepared
 from mlbatch.prepare.slicing import Slicing, buckets_of
 from mlbatch.prepare.steps import Preparation
+from mlbatch.settings import Outside
 from mlbatch.stats.coding import Coding
 from mlbatch.stats.curves.statistic import Curves, Family
 from mlbatch.stats.curves.writing import ScoreWriter
@@ -75,8 +76,11 @@ class Counting:
         elif len(groupings) > 1 and not self._will_move:  # The first --by adds up to the whole run.
             groupings.remove(WHOLE_RUN)
         of_slices = Destiny.MOVED_SLICES if self._will_move else Destiny.HELD_SLICES
+        label_limit = self.codebook.code_limit if self.codebook.outside is Outside.WRONG else None
         sums = {
-            by: RunningSum(statistic.schema, self.room, Destiny.WHOLE_RUN if by == WHOLE_RUN else of_slices)
+            by: RunningSum(
+                statistic.schema, self.room, Destiny.WHOLE_RUN if by == WHOLE_RUN else of_slices, label_limit
+            )
             for by in groupings
         }
         return statistic.tally(statistic, sums, self.room.budget)

@@ -26,8 +26,9 @@ class Destiny(Enum):
 
 
 class RunningSum:
-    def __init__(self, schema: Schema, room: Room, destiny: Destiny) -> None:
-        self._schema, self._room, self._destiny = schema, room, destiny
+    def __init__(self, schema: Schema, room: Room, destiny: Destiny, label_limit: int | None = None) -> None:
+        """Codes from `label_limit` on are of predictions outside the vocabulary, which get no counters."""
+        self._schema, self._room, self._destiny, self._label_limit = schema, room, destiny, label_limit
         self._packing: Packing | None = None  # Of both lists.
         self._waiting: list[pl.DataFrame] = []  # Facts.
         self._counters: list[pl.DataFrame] = []  # A key may be in several of these.
@@ -83,6 +84,8 @@ class RunningSum:
         return 3 * most if 0 < self._merged_counters <= most // 2 else max(most // 2, 1)
 
     def _packed(self, frame: pl.DataFrame) -> pl.DataFrame:
+        if self._label_limit is not None and self._schema.labels:
+            frame = frame.filter(pl.col(name) < self._label_limit for name in self._schema.labels)
         old = self._packing
         new = old.widened_for(frame) if old else Packing.of(frame, self._schema.keys_of(frame))
         self._repack(new)

@@ -20,8 +20,7 @@ logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # What it warns 
 @dataclass(frozen=True)
 class Reference:
     table: str | None
-    column: str
-    fields: tuple[str, ...]
+    column: str  # Perhaps the path of a nested field.
 
 
 @cache
@@ -66,8 +65,8 @@ def _refuse_slips(node: Node) -> None:
 def reference_of(column: exp.Column, has_table_names: bool) -> Reference:
     first, *rest = [part.name for part in column.parts]
     if has_table_names and rest and first.lower() in TABLE_NAMES:
-        return Reference(first.lower(), rest[0], tuple(rest[1:]))
-    return Reference(None, first, tuple(rest))
+        return Reference(first.lower(), ".".join(rest))
+    return Reference(None, ".".join([first, *rest]))
 
 
 def references_in(term: Node, has_table_names: bool) -> list[Reference]:

@@ -10,7 +10,6 @@ import polars as pl
 from sqlglot import exp
 
 from mlbatch.errors import UsageError, quoted
-from mlbatch.sources.projection import spelt_as
 from mlbatch.sources.text_types import TextType
 from mlbatch.where import functions
 from mlbatch.where.functions import on_text, truth
@@ -218,16 +217,7 @@ class _Translator:
         raise Mismatch(_UNKNOWN)
 
     def _column(self, node: exp.Column) -> Value:
-        reference = reference_of(node, self.has_table_names)
-        value = self.columns[reference.column]
-        if value.kind is Kind.NULL:  # A file with only nulls here gives the column no fields.
-            return value
-        for name in reference.fields:
-            fields = value.dtype.to_schema() if value.dtype == pl.Struct else {}
-            if (spelling := spelt_as(name, list(fields))) is None:
-                raise Mismatch(f"it is no struct with a field {name!r}")
-            value = value_of(value.expression.struct.field(spelling), fields[spelling])
-        return value
+        return self.columns[reference_of(node, self.has_table_names).column]
 
     def _case(self, node: exp.Case) -> Value:
         result = self.value(node.args["default"]) if node.args.get("default") else NULL

@@ -35,7 +35,7 @@ class DeltaFormat(ParquetFormat):
         return Description(pa.schema(self.types))
 
     def read(self, partition: Partition, projection: Projection) -> Iterator[pa.RecordBatch]:
-        lenient = replace(projection, optional=frozenset(projection.names), lookout=Lookout())
+        lenient = replace(projection, optional=frozenset(projection.names), lookout=Lookout(), paths={})
         for batch in super().read(partition, lenient):
             columns = [_widened(column, self.types[name]) for name, column in zip(projection.names, batch.columns)]
             yield pa.RecordBatch.from_arrays(columns, projection.names)

@@ -1,10 +1,12 @@
 """JSON Lines. There is no schema: a key that a line lacks is null there, and a key may first appear on any line."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from typing import cast
 
 import polars as pl
 import pyarrow as pa
@@ -12,13 +14,16 @@ import pyarrow as pa
 from mlbatch.errors import DataError, listed
 from mlbatch.sources.boundary import Trust
 from mlbatch.sources.formats.streams import as_batch, line_blocks, numbered_lines, refuse_lines
-from mlbatch.sources.projection import LateColumnsFound, Lookout, Projection
+from mlbatch.sources.paths import is_place
+from mlbatch.sources.projection import LateColumnsFound, Lookout, Projection, spelt_as
 from mlbatch.sources.table import Description, File, Format, Partition, naming_faults
 
 _LINES_AT_ONCE = 200  # Polars infers a column for every key of every nested object, so it gets few lines at a time.
 _SEARCHED_BYTES = 1 << 30  # Past this, a column that an option names is taken for a typing error.
 _ANY_KEY = r'"(?:[^"\\]|\\.)*"\s*:'
 _Schema = dict[str, pl.DataType]
+_Paths = Mapping[str, Sequence[tuple[str, ...]]]
+_WHOLE: _Paths = {}
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class JsonLinesFormat(Format):
     encoding: str
     is_certain: bool = False  # Whether the user named the format.
     has_dates_as_text = True
+    has_schema = False
     trust = Trust.ALL
 
     def describe(self, file: File) -> Description:
@@ -44,7 +50,7 @@ class JsonLinesFormat(Format):
             try:
                 if late := _late_columns(block, projection.lookout):
                     raise LateColumnsFound(late)
-                frame = _parsed(block, projection.names)
+                frame = _parsed(block, projection.names, projection.paths)
             except pl.exceptions.PolarsError as error:
                 raise self._bad_line(file, number, error) from None
             rows += len(frame)
@@ -79,25 +85,27 @@ def _head(block: bytes) -> bytes:
     return b"\n".join(block.lstrip().split(b"\n", _LINES_AT_ONCE)[:_LINES_AT_ONCE])
 
 
-def _parsed(block: bytes, names: Sequence[str]) -> pl.DataFrame:
+def _parsed(block: bytes, names: Sequence[str], paths: _Paths = _WHOLE) -> pl.DataFrame:
     """Takes the types from the block's first lines. Polars refuses a line that does not fit them; then from all."""
     with suppress(pl.exceptions.PolarsError):
-        schema = _schema_of([_head(block)], names)
+        schema = _schema_of([_head(block)], names, paths)
         # Inside a list, Polars takes anything for a null without a word.
         if not any(kind.is_nested() and "Null" in str(kind) for kind in schema.values()):
             return _read(block, schema)
     lines = [line for line in block.split(b"\n") if line.strip()]
     pieces = [b"\n".join(lines[start : start + _LINES_AT_ONCE]) for start in range(0, len(lines), _LINES_AT_ONCE)]
     with suppress(pl.exceptions.PolarsError):
-        return _read(block, _schema_of(pieces, names))
+        return _read(block, _schema_of(pieces, names, paths))
     return _read(block, dict.fromkeys(names, pl.String()))  # Values of no common type, as their JSON text.
 
 
-def _schema_of(pieces: Sequence[bytes], names: Sequence[str]) -> _Schema:
+def _schema_of(pieces: Sequence[bytes], names: Sequence[str], paths: _Paths) -> _Schema:
     frames = []
     for piece in pieces:
         seen = pl.scan_ndjson(piece, infer_schema_length=None).collect_schema()
-        frames.append(pl.DataFrame(schema={name: _as_map(seen.get(name, pl.Null())) for name in names}))
+        frames.append(
+            pl.DataFrame(schema={name: _narrowed(seen.get(name, pl.Null()), paths.get(name, [()])) for name in names})
+        )
     return dict(pl.concat(frames, how="vertical_relaxed").schema)
 
 
@@ -105,6 +113,20 @@ def _read(block: bytes, schema: _Schema) -> pl.DataFrame:
     # Arrow has no integer of 128 bits.
     wide = {pl.Int128(): pl.String(), pl.List(pl.Int128): pl.List(pl.String)}
     return pl.read_ndjson(block, schema={name: wide.get(kind, kind) for name, kind in schema.items()})
+
+
+def _narrowed(kind: pl.DataType, paths: Sequence[tuple[str, ...]]) -> pl.DataType:
+    """With only the fields that the paths lead to. One that these lines lack is null, so a later one is noticed."""
+    if not all(paths):
+        return _as_map(kind)
+    if isinstance(kind, pl.List):
+        return pl.List(_narrowed(cast(pl.DataType, kind.inner), [steps[is_place(steps[0]) :] for steps in paths]))
+    if not isinstance(kind, pl.Struct):
+        return kind
+    fields, onward = cast(_Schema, kind.to_schema()), defaultdict(list)
+    for step, *rest in paths:
+        onward[spelt_as(step, list(fields)) or step].append(tuple(rest))
+    return pl.Struct({name: _narrowed(fields.get(name, pl.Null()), own) for name, own in onward.items()})
 
 
 def _as_map(kind: pl.DataType) -> pl.DataType:

@@ -1,7 +1,7 @@
 """Parquet."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from mlbatch.errors import DataError
 from mlbatch.sources.boundary import Trust
 from mlbatch.sources.formats.row_groups import RowGroupReader
-from mlbatch.sources.projection import Projection
+from mlbatch.sources.projection import Projection, spelt_as
 from mlbatch.sources.table import Description, File, Format, Partition
 
 _READ_WHOLE = 1 << 20
@@ -57,7 +57,16 @@ class ParquetFormat(Format):
             if not groups:
                 return
             chosen = set(found.values())
-            leaves = {leaf: path[0] for leaf, path in enumerate(reader.reader.column_paths) if path[0] in chosen}
+            starts_of = {
+                found[name]: _starts(schema, found[name], paths)
+                for name, paths in projection.paths.items()
+                if name in found
+            }
+            leaves = {
+                leaf: path[0]
+                for leaf, path in enumerate(reader.reader.column_paths)
+                if path[0] in chosen and any(path[: len(start)] == start for start in starts_of.get(path[0], [[]]))
+            }
             coded = {spelling for name, spelling in found.items() if name in projection.coded}
             cells = {spelling for name, spelling in found.items() if name in projection.cells}
             if texts := _leaves_to_keep_coded(metadata, groups, leaves, coded):
@@ -75,6 +84,19 @@ def _buffered(opened: pa.NativeFile, file: File, columns: int) -> tuple[pa.Nativ
         return pa.BufferReader(opened.read_buffer()), _OPTIONS
     all_buffers = _REMOTE_BUFFERS if file.place.root else _LOCAL_BUFFERS
     return opened, _OPTIONS | {"buffer_size": max(_SMALLEST_BUFFER, all_buffers // max(columns, 1))}
+
+
+def _starts(schema: pa.Schema, column: str, paths: Iterable[tuple[str, ...]]) -> list[list[str]]:
+    """How the paths of the needed leaves start. Only steps into structs are followed, which writers spell alike."""
+    starts = []
+    for steps in paths:
+        start, kind = [column], schema.field(column).type
+        for step in steps:
+            if not pa.types.is_struct(kind) or (name := spelt_as(step, kind.names)) is None:
+                break
+            start, kind = [*start, name], kind.field(name).type
+        starts.append(start)
+    return starts
 
 
 def _groups_between(starts: list[int], start: int, stop: int) -> list[int]:
