@@ -127,7 +127,8 @@ def switch(value: Any) -> bool:
 def number(low: float = -math.inf, high: float = math.inf) -> Parser:
     def parse(value: Any) -> float:
         if isinstance(value, bool) or not low < float(value) < high:
-            raise ValueError(f"expected a number between {low:g} and {high:g}")
+            bounds = f"above {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+            raise ValueError("expected a number" if low == -math.inf else f"expected a number {bounds}")
         return float(value)
 
     return parse

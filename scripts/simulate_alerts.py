@@ -47,7 +47,7 @@ def nightly_alerts(trend: mlbatch.Trend) -> list[list[tuple[dict, int]]]:
     """For each night, the slice and first day of each alert."""
     nights, options = [], {"false_alarms": trend.settings.false_alarms, "min_change": trend.settings.min_change}
     for days in range(1, DAYS + 1):
-        whole, *slices = (line.series("f1_micro", days) for line in trend.lines)
+        whole, *slices = (line.series("f1_micro", np.arange(DAYS) < days) for line in trend.lines)
         found = find_shifts([[whole], slices], **options)
         shifts = [(line.by, shift) for line, own in zip(trend.lines, found) for shift in own]
         nights.append([(by, shift.since) for by, shift in shifts if shift.stands and shift.after < shift.before])

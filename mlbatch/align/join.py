@@ -68,7 +68,9 @@ class Joiner:
             missing = self._missing_from(ids, side, view, other)
             self._note(key, ids, missing)
             if key is AuditKey.MISSING_TRUTH:
-                unlabelled = missing | (predictions.present & labels.no_truth)
+                has_null = predictions.present & labels.no_truth & ~missing
+                self.audit.note(AuditKey.NULL_TRUTH, int(np.count_nonzero(has_null)), [])
+                unlabelled = missing | has_null
                 self.note_gap(Gap.UNLABELLED, predictions.batch.per_row, predictions.first[unlabelled])
             if self.policies.for_missing(key) is Policy.EMPTY:
                 keep &= view.present | missing

@@ -52,7 +52,7 @@ def enforce(audit: Audit, policies: Policies, sides: Sequence[Side], unused_colu
     stop(
         AuditKey.CONFLICTING_IDS,
         noun="id",
-        problem="whose rows differ in a column of --by, --weight or --ci-unit",
+        problem="whose rows differ in a column of --by, --time, --weight or --ci-unit",
         advice="If that column tells samples apart, add it to --id. Else give each id one value.",
     )
     for role in Role:

@@ -52,7 +52,9 @@ def zipped(
         live = np.logical_and.reduce(masks) if masks else None
         both = Rows(batch=_only(ours, live).beside(_only(theirs, live)), live=live, first=ours.first)
         if theirs.no_truth is not None and theirs.no_truth.any():
-            note_gap(Gap.UNLABELLED, ours.batch.per_row, ours.of_live_rows(theirs.no_truth))
+            unlabelled = ours.of_live_rows(theirs.no_truth)
+            audit.note(AuditKey.NULL_TRUTH, int(unlabelled.sum()), [])
+            note_gap(Gap.UNLABELLED, ours.batch.per_row, unlabelled)
             note_gap(Gap.FILLED, both.batch.per_row, both.of_live_rows(theirs.no_truth))
         yield both
         paired += size

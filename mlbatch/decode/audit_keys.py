@@ -8,7 +8,7 @@ from mlbatch.decode.reading import Role
 class AuditKey(StrEnum):
     NULL_IDS = auto()
     NULL_ROWS = auto()  # Rows with a null in place of any labels or scores.
-    NULL_TRUTH = auto()
+    NULL_TRUTH = auto()  # Predictions whose truth is a null.
     SCORES_OUTSIDE_UNIT = auto()  # Batches with a score below 0 or above 1.
     PAIRED_IDS = auto()
     MISSING_PRED = auto()

@@ -125,6 +125,7 @@ def _moments(text: pl.Expr) -> pl.Expr:
     from_parts = pl.format("{}-{}-{} {}:00", year, month, day.fill_null("01"), hour.fill_null("00"))
     # BigQuery ends a time with UTC, and Ruby and Git put a space before its offset.
     iso = text.str.replace_all("/", "-", literal=True).str.replace(r" UTC$", "").str.replace(r" ([+-]\d)", "$1")
+    iso = iso.str.replace(r"^(.{10})[+-]\d\d:\d\d$", "$1")  # A date with an offset is still that date.
     spelt_out = TextType.ZONED.parsed(pl.coalesce(from_parts, iso)).dt.replace_time_zone(None).cast(pl.Datetime("ms"))
     return pl.coalesce((unix_seconds * 1000).cast(pl.Datetime("ms")), spelt_out)
 

@@ -252,7 +252,7 @@ class RowReader:
                 lists[reading.role.listed] = decoded.listed
             if decoded.nulls is not None and decoded.nulls.any():
                 nulls[reading.role] = decoded.nulls
-                if reading.role is Role.TRUTH and not reading.long:
+                if reading.role is Role.TRUTH and not reading.long and not self.side.marks_null_truth:
                     self.note(AuditKey.NULL_TRUTH, int(decoded.nulls.sum()), [])
         if self.side.ranked and Role.PRED in lists:
             pred = lists[Role.PRED]  # The earlier a label stands, the higher its score.

@@ -1,5 +1,6 @@
 """Hands out the tables' columns: ids, slices, weights, conditions and roles."""
 
+import re
 from dataclasses import replace
 
 import polars as pl
@@ -20,6 +21,7 @@ from mlbatch.sources.projection import spelt_as
 from mlbatch.where.conditions import TABLE_NAMES, Condition
 
 NONE = ("none",)
+_UNITS, _OTHER_UNITS = ("year", "month", "day", "hour"), ("quarter", "week", "wk", "doy", "yday", "minute")
 
 
 def assign_ids(drafts: list[Draft], settings: Settings) -> None:
@@ -94,6 +96,7 @@ def assign_groups(drafts: list[Draft], settings: Settings) -> tuple[tuple[str, .
         names = _names_in(settings.time, drafts)
         draft, _ = _owner(drafts[::-1], names[0], "--time")  # The labels' time may be when they arrived.
         parts = tuple(find_column(name, draft.table, "--time") for name in names)
+        _refuse_other_units(parts)
         draft.period = SliceColumn(name=PERIOD, columns=parts, every=settings.every)
         crosses = [(PERIOD, *cross) for cross in [(), *crosses]]
     if settings.weight:
@@ -103,6 +106,19 @@ def assign_groups(drafts: list[Draft], settings: Settings) -> tuple[tuple[str, .
         draft, found = _owner(drafts, settings.ci_unit, "--ci-unit")
         draft.unit = found
     return tuple(dict.fromkeys(crosses))
+
+
+def _refuse_other_units(parts: tuple[str, ...]) -> None:
+    """Nothing but their names tells a week's number from a month's."""
+    named = [
+        [word for word in re.findall("[a-z]+", name.lower()) if word in (*_UNITS, *_OTHER_UNITS)] for name in parts
+    ]
+    is_in_order = all(not words or unit in words for unit, words in zip(_UNITS, named))
+    is_date_and_hour = len(parts) == 2 and named[1] == ["hour"] and named[0] in ([], ["day"])
+    if len(parts) > 1 and not (is_date_and_hour or (is_in_order and len(parts) <= len(_UNITS))):
+        raise UsageError(
+            f"--time takes several columns only as year,month,day,hour or a start of that, not {listed(parts)}."
+        )
 
 
 def assign_spares(drafts: list[Draft], settings: Settings) -> None:

@@ -3,10 +3,8 @@
 import csv
 import io
 import json
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from mlbatch.analysis.comparison import Differences
@@ -111,14 +109,12 @@ def _trend_records(history: History) -> Iterator[Record]:
 
 
 def _latest_records(history: History) -> Iterator[Record]:
-    """A gauge has only a present value. For a change, that is how far all those that stand have moved the metric."""
+    """A gauge has only a present value. For a change, that is how far the metric now is from where it was before."""
     yield from _group_records("overall", next(history.entries(history.periods.tail(1))), with_share=True)
     for entry in history.slice_entries(only_latest=True):
         yield from _group_records("slice", entry, with_share=True)
-    moved: dict[tuple[str, str], float] = defaultdict(float)
-    for change in filter(itemgetter("stands"), history.changes):
-        moved[_key_text(change["by"]), change["metric"]] += change["delta"]
-    yield from (Record("change", key or None, name, delta) for (key, name), delta in moved.items())
+    for change in history.standing:
+        yield Record("change", change.line.by or None, change.metric.name, change.shift.present - change.shift.before)
     yield from _alert_records(history)
 
 

@@ -64,7 +64,8 @@ def _alerts(history: History) -> Section:
     rows = [["passed" if alert["passed"] else "FAILED", alert["metric"]] for alert in history.alerts]
     failed = sum(not alert["passed"] for alert in history.alerts)
     title = f"Alerts: {failed} of {len(rows)} raised" if failed else "Alerts: none raised"
-    remarks = [f"{describe(change)}." for change in history.found if change.is_alarming][:3]
+    remarks = [f"{describe(change)}." for change in history.found if change.is_alarming]
+    remarks[3:] = [f"And {len(remarks) - 3:,} more."] if len(remarks) > 3 else []
     return Section(title, ["verdict", "metric"], rows, text_columns=(0, 1), remarks=remarks, topic=Topic.GATES)
 
 
@@ -95,7 +96,7 @@ def _changes(history: History, space: Space) -> Section:
     columns += [(name, [shown(entry[name]) for entry in entries]) for name in ("before", "after")]
     if space.wide or len(history.watched) == 1:
         columns.append(("change", [shown(entry["interval"], signed=True) for entry in entries]))
-    columns.append(("verdict", [entry["verdict"] if entry["stands"] else "undone" for entry in entries]))
+    columns.append(("verdict", [entry["verdict"] if entry["stands"] else "over" for entry in entries]))
     remarks = [f"The first {len(found):,} of {len(history.found):,}."] if len(found) < len(history.found) else []
     return Section.of(f"Lasting changes in {names}", columns, texts=("where", "metric", "verdict"), remarks=remarks)
 

@@ -145,6 +145,11 @@ def test_null_labels_are_unlabelled(layout, nulls):
     assert shares_in(result, ["site"]) == {("x",): 1 / 3, ("y",): 1} | ({("z",): 0} if nulls == "empty" else {})
 
 
+def test_a_null_label_with_no_prediction_lowers_no_share():
+    predictions, labels = WITH_NULLS.select(["id", "y_pred"]).take([0, 3]), WITH_NULLS.select(["id", "y_true"])
+    assert mlbatch.evaluate(predictions, labels, nulls="skip").audit["labelled_share"] == 1
+
+
 @pytest.mark.parametrize(("own", "share"), [("xxxyz", 2 / 3), ("XXXYZ", None), (None, None)])
 def test_the_share_is_unknown_unless_the_predictions_name_the_same_slices(own, share):
     predictions = pa.table(ROWS).select(["id", "y_pred"])

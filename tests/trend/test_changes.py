@@ -45,6 +45,14 @@ SHAPES = {
     ),
     "an outage": (GOOD * 5 + [0] * 2, [(5, "worse", True)]),
     "perfect until now": ([1] * 5 + [0.9] * 2, [(5, "worse", True)]),
+    "perfect, and then nothing": ([1] * 10 + [0] * 5, [(10, "worse", True)]),
+    "one day of nothing": ([1] * 5 + [0] + [1] * 5, []),
+    "broken and erratic": (GOOD * 10 + [0.3, 0.6, 0.1, 0.5, 0.2, 0.65, 0.4] * 3, [(10, "worse", True)]),
+    "a long good spell": ([0.5] * 14 + GOOD * 10 + BAD * 4, [(14, "better", True), (24, "worse", True)]),
+    "an old outage, and a new fall": (
+        GOOD * 8 + [0.4] * 3 + GOOD * 9 + BAD * 4,
+        [(8, "worse", False), (11, "better", False), (20, "worse", True)],
+    ),
     "weekends": ((GOOD * 5 + BAD * 2) * 4, []),
     "weekends, and then a fall": ((GOOD * 5 + [0.75] * 2) * 4 + [0.5] * 3, [(28, "worse", True)]),
 }
@@ -109,6 +117,25 @@ def test_fewer_labelled_rows_are_no_change_in_an_average_over_rare_labels(declar
     for last in (15_000, 5000, 500, 30):
         assert not found_in(days([20_000] * 9 + [last], GOOD * 10), "f1_macro", **declared), last
     assert found_in(days([20_000] * 9 + [19_000], GOOD * 8 + [0.6] * 2), "f1_macro", **declared) == [(8, "worse", True)]
+    for rows in ([2000] * 6 + [300] * 4, [300] * 6 + [2000] * 4):
+        assert found_in(days(rows, GOOD * 6 + [0.02] * 4), "f1_macro", **declared) == [(6, "worse", True)]
+
+
+@pytest.mark.parametrize("days", [range(5, 42), range(31)])
+def test_a_part_of_a_week_is_not_held_against_whole_ones(days):
+    columns = days_at([0.85 if day % 7 >= 5 else 0.7 for day in days])
+    trend = mlbatch.trend(
+        columns | {"day": np.datetime64("2027-01-04") + columns["day"] + days[0]}, time="day", every="week"
+    )
+    assert not trend.changes and "only a part of a week" in trend.notes[0]
+
+
+def test_a_slice_that_is_gone_raises_no_alert_for_ever():
+    columns = days_at(GOOD * 20, rows=30_000)
+    columns["site"] = (np.arange(len(columns["day"])) % 50 == 0) & (columns["day"] < 12)
+    columns["y_pred"][columns["site"] & (columns["day"] >= 8) & (columns["y_true"] == 0)] = 1
+    assert found_in(columns, by="site", where="day < 18") == [(8, "worse", True)]
+    assert found_in(columns, by="site") == [(8, "worse", False)]
 
 
 def test_too_few_rows_are_said_to_be_unwatched():

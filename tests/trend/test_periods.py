@@ -111,6 +111,7 @@ DATES = {
     "dates": [moment.date() for moment in MOMENTS],
     "text": spelt(" %Y-%m-%d"),
     "integers": list(map(int, spelt("%Y%m%d"))),
+    "a date's offset": spelt("%Y-%m-%d+02:00"),
     "no zeros": [f"{moment.year}-{moment.month}-{moment.day}" for moment in MOMENTS],
 }
 
@@ -137,6 +138,7 @@ def test_folder_keys_and_text_files(tmp_path):
         write(folder, pa.table(ROWS)[row : row + 1])
     assert mlbatch.trend(tmp_path / "keys", time="year,month,day").periods["period", "rows"].rows() == BY_DAYS
     assert mlbatch.trend(tmp_path / "keys", time="year,month").periods["period"].to_list() == ["2027-01", "2027-02"]
+    assert "year,month,day,hour" in cli("trend", tmp_path / "keys", "--time", "year,day,month", code=2).stderr
     (tmp_path / "a.csv").write_text("At,y_true,y_pred\n" + "".join(f"{moment},a,a\n" for moment in MOMENTS))
     found = cli_json("trend", tmp_path / "a.csv", "--time", "at")["periods"]
     assert [(period["period"], period["rows"]) for period in found] == BY_DAYS

@@ -10,6 +10,7 @@ from mlbatch.analysis.trend.series import Series, Stretch, with_common_wobble
 from mlbatch.arrays import Array
 
 RUNS = 30  # A job looks at the same data night after night, so this many runs share the chance of a false alarm.
+_SHORT_SPELL = 7  # Periods.
 _ROUNDING = 1e-12
 
 
@@ -20,6 +21,7 @@ class Shift:
     start: int  # The first period at the old level.
     before: float
     after: float
+    present: float  # The last level of all.
     reach: float  # Of the interval around the change.
     stands: bool
 
@@ -90,12 +92,15 @@ class _Search:
         earlier, later = stretches[place - 1], stretches[place]
         before, after = float(series.level(earlier)), float(series.level(later))
 
-        def present_is_beyond(stretch: Stretch) -> bool:
-            is_same_way = (series.level(stretches[-1]) > series.level(stretch)) == (after > before)
-            return bool(is_same_way and self._strength(series, stretch, stretches[-1]) > 1)
+        def stays_beyond(stretch: Stretch) -> bool:
+            """Whether every level since has been on the change's side of this one."""
+            since = Stretch(*map(np.array, zip(*stretches[place:])))
+            is_same_way = (series.level(since) > series.level(stretch)) == (after > before)
+            return bool(np.all(is_same_way & (self._strength(series, stretch, since) > 1)))
 
         # After a short spell at another level, it is the level before that which the metric is used to.
-        usual = max(stretches[max(place - 2, 0) : place][::-1], key=lambda stretch: stretch.stop - stretch.start)
+        usual = stretches[max(place - 2, 0)]
+        is_spell = earlier.stop - earlier.start < min(_SHORT_SPELL, usual.stop - usual.start)
         return Shift(
             start=int(series.periods[earlier.start]),
             since=int(series.periods[later.start]),
@@ -103,7 +108,8 @@ class _Search:
             before=before,
             after=after,
             reach=abs(after - before) / float(self._strength(series, earlier, later)),
-            stands=present_is_beyond(earlier) and present_is_beyond(usual),
+            present=float(series.level(stretches[-1])),
+            stands=stays_beyond(earlier) and (not is_spell or stays_beyond(usual)),
         )
 
 
@@ -113,7 +119,8 @@ def _centred(series: Series, cuts: list[int]) -> list[int]:
     for place in range(1, len(bounds) - 1):
         start, stop = bounds[place - 1], bounds[place + 1]
         places = np.arange(start + 1, stop)
-        bounds[place] = int(places[series.score(Stretch(start, places), Stretch(places, stop)).argmax()])
+        scores = series.score(Stretch(start, places), Stretch(places, stop), allows_for_rows=False)
+        bounds[place] = int(places[scores.argmax()])
     return bounds[1:-1]
 
 

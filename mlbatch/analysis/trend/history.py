@@ -1,7 +1,7 @@
 """A run that is sliced by period, finished: each period's figures, the lasting changes, and the alerts."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -20,9 +20,11 @@ from mlbatch.arrays import Array
 from mlbatch.errors import counted, listed
 from mlbatch.metrics.metric import Metric
 from mlbatch.runs.run import Run
-from mlbatch.settings import Settings
+from mlbatch.settings import Every, Settings
 
 _CELLS_AT_ONCE = 10_000  # As Python objects.
+_NEARLY_WHOLE = 0.88  # Of its neighbours' rows: less than February has, and more than six days of seven.
+_GONE_AFTER = 7  # Periods.
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,10 @@ class Line:
     def cells(self) -> Array:
         return np.arange(len(self.grid.periods)) + self.number * len(self.grid.periods)
 
-    def series(self, metric: str, periods: int | None = None) -> Series:
-        """Of the first so many periods, each alone."""
-        cells, single = self.cells[:periods], self.grid.single
-        return Series.of(single.estimates[metric].take(cells), single.rows[cells])
+    def series(self, metric: str, is_compared: Array) -> Series:
+        """Of each period alone."""
+        single = self.grid.single
+        return Series.of(single.estimates[metric].take(np.where(is_compared, self.cells, -1)), single.rows[self.cells])
 
     def figures(self) -> pl.DataFrame:
         return figures_of(self.grid, self.cells)
@@ -120,11 +122,28 @@ class History:
         return lines
 
     @cached_property
+    def _is_compared(self) -> Array:
+        """A part of a week has another mix of days than a whole one. It shows by having fewer rows."""
+        rows, is_compared = self.grids[0].single.rows, np.ones(len(self.timeline), bool)
+        if self.every in (Every.WEEK, Every.MONTH):
+            filled = np.flatnonzero(rows)
+            for end, neighbours in ((filled[0], filled[1:4]), (filled[-1], filled[-4:-1])):
+                is_compared[end] = not len(neighbours) or rows[end] >= _NEARLY_WHOLE * np.median(rows[neighbours])
+        return is_compared
+
+    def _is_gone(self, line: Line) -> bool:
+        """Whether a slice has had no labelled rows for a while, in which others have."""
+        latest = np.flatnonzero(self.grids[0].single.rows)[-_GONE_AFTER:]
+        return not line.grid.single.rows[line.cells[latest]].any()
+
+    @cached_property
     def _usable_periods(self) -> dict[str, list[Array]]:
         """For each watched metric and grid, how many periods of each line can be tested."""
         return {
             metric.name: [
-                has_variance(grid.single.estimates[metric.name]).reshape(len(grid.lines), -1).sum(axis=1)
+                has_variance(grid.single.estimates[metric.name])
+                .reshape(len(grid.lines), -1)[:, self._is_compared]
+                .sum(axis=1)
                 for grid in self.grids
             ]
             for metric in self.watched
@@ -134,10 +153,14 @@ class History:
     def found(self) -> list[Change]:
         """Those that are alarming first, the whole run's ahead of the slices', and then by size."""
         by_grid = [[line for line in self.lines if line.grid is grid] for grid in self.grids]
-        families = [[line.series(metric.name) for line in lines] for metric in self.watched for lines in by_grid]
+        families = [
+            [line.series(metric.name, self._is_compared) for line in lines]
+            for metric in self.watched
+            for lines in by_grid
+        ]
         shifts = find_shifts(families, false_alarms=self.settings.false_alarms, min_change=self.settings.min_change)
         changes = [
-            Change(metric=metric, line=line, shift=shift)
+            Change(metric=metric, line=line, shift=replace(shift, stands=False) if self._is_gone(line) else shift)
             for (metric, line), own in zip(product(self.watched, self.lines), shifts)
             for shift in own
         ]
@@ -180,18 +203,27 @@ class History:
         return keys[cells // len(grid.periods)], figures_of(grid, cells)
 
     @property
+    def standing(self) -> list[Change]:
+        """For each metric and slice, the earliest change that stands; of those that are alarming, if any are."""
+        earliest: dict[tuple[str, int], Change] = {}
+        for change in sorted(self.found, key=lambda change: (not change.is_alarming, change.shift.since)):
+            if change.shift.stands:
+                earliest.setdefault((change.metric.name, id(change.line)), change)
+        return list(earliest.values())
+
+    @property
     def notes(self) -> list[str]:
         notes = [*self.run.notes, *self.overall.notes_on_labels()]
+        enough = f"two periods with about ten labelled {'values of --ci-unit' if self.run.ci_unit else 'rows'} each"
         for name, (of_whole_run, *of_slices) in self._usable_periods.items():
             if of_whole_run[0] < 2:
-                notes.append(
-                    f"{name} cannot be compared yet: that takes two periods with about ten labelled rows each."
-                )
+                notes.append(f"{name} cannot be compared yet: that takes {enough}.")
             elif count := sum(int((own < 2).sum()) for own in of_slices):
-                notes.append(
-                    f"{name} is not watched in {counted(count, 'slice')}, for want of two periods with about ten "
-                    "labelled rows each. A longer --every would gather more."
-                )
+                notes.append(f"{name} is not watched in {counted(count, 'slice')}, for want of {enough}.")
+            if 0 < np.nanmax(np.abs(self.grids[0].single.estimates[name].values), initial=0) < self.settings.min_change:
+                notes.append(f"{name} is always smaller than --min-change, so hardly any change can count. Lower that.")
+        if unfinished := self.timeline.filter(~self._is_compared).to_list():
+            notes.append(f"Not compared with the others, being only a part of a {self.every}: {listed(unfinished)}.")
         if unknown := [",".join(grid.columns) or "the periods" for grid in self.grids if grid.slices.gaps is None]:
             notes.append(f"The labelled share is unknown for {listed(unknown)}, which the predictions do not tell.")
         return notes

@@ -12,8 +12,9 @@ from mlbatch.arrays import Array
 
 # A stretch is taken to hold this many rows of the most variable kind beside its own, which chance may have hidden.
 _UNSEEN_ROWS = 3
-# The bias of an average over rare labels grows faster towards few rows than its slope at either end says.
-_BIAS_MARGIN = 1.5
+_BIAS_MARGIN = 1.2  # For the error in the jackknife's estimate of it.
+_AGAINST_THE_BIAS = 0.3  # More rows can also move it the other way, by bringing in labels that were not declared.
+_CALM_PERIODS = 8  # A stretch this long, which covers a week of days, shows its own wobble.
 # Sampling alone gives a wobble of about 0.65, and passes 1.1 in one series of 25. The factor makes up for that low
 # reading, and for the error of an estimate from a few dozen periods.
 _WOBBLE_BY_CHANCE, _WOBBLE_FACTOR = 1.1, 4
@@ -34,6 +35,7 @@ class _Sums(NamedTuple):
     rows: Array
     value: Array
     variance: Array  # Of that sum of values.
+    if_binary: Array  # What that variance would be if each row were just right or wrong.
     bias: Array
     log_rows: Array
 
@@ -78,8 +80,9 @@ class Series:
 
     @cached_property
     def _running(self) -> Array:
-        rows = self.rows
-        terms = (rows, rows * self.values, rows**2 * self.variances, rows * self.biases, rows * np.log(rows))
+        rows, values, (low, high) = self.rows, self.values, self.bounds
+        if_binary = rows * (values - low) * (high - values) if is_bounded(self.bounds) else np.zeros(len(rows))
+        terms = (rows, rows * values, rows**2 * self.variances, if_binary, rows * self.biases, rows * np.log(rows))
         return np.pad(np.cumsum(terms, axis=1), ((0, 0), (1, 0)))
 
     def _sums(self, stretch: Stretch) -> _Sums:
@@ -88,7 +91,7 @@ class Series:
     def level(self, stretch: Stretch) -> Array:
         return self._sums(stretch).mean
 
-    @property
+    @cached_property
     def steps(self) -> Array:
         """From each period to the next, in standard errors."""
         variances = np.maximum(self.variances, np.mean(self.variances * self.rows) / self.rows)
@@ -107,19 +110,42 @@ class Series:
         wobble = 2 * moved / max(len(steps) - 2, 1)
         return max(1 + _WOBBLE_FACTOR * (float(wobble) - _WOBBLE_BY_CHANCE), self.least_inflation)
 
-    def score(self, earlier: Stretch, later: Stretch) -> Array:
+    @cached_property
+    def _running_squares(self) -> Array:
+        return np.pad(np.cumsum(self.steps**2), (1, 0))
+
+    def _inflation_after(self, earlier: Stretch) -> Array:
+        """A model that breaks may also turn erratic, which must not excuse it. So a calm past sets the measure."""
+        steps = np.asarray(earlier.stop - earlier.start - 1)
+        wobble = (self._running_squares[earlier.stop - 1] - self._running_squares[earlier.start]) / np.maximum(steps, 1)
+        own = np.clip(_WOBBLE_FACTOR * wobble, self.least_inflation, self._inflation)
+        return np.where(steps + 1 >= _CALM_PERIODS, own, self._inflation)
+
+    def score(self, earlier: Stretch, later: Stretch, *, allows_for_rows: bool = True) -> Array:
         """How many standard errors apart their levels are, beyond what their numbers of rows could explain."""
         before, after = self._sums(earlier), self._sums(later)
         change = after.mean - before.mean
-        slope = np.maximum(np.abs(before.bias / before.rows), np.abs(after.bias / after.rows))
-        allowance = _BIAS_MARGIN * slope * np.abs(after.log_rows / after.rows - before.log_rows / before.rows)
-        change = np.sign(change) * np.maximum(np.abs(change) - allowance, 0)
-        squared = (
-            _as_shares(before, after, change, self.bounds)
-            if is_bounded(self.bounds)
-            else _as_means(before, after, change)
-        )
-        return np.sqrt(np.maximum(squared, 0) / self._inflation)
+        if allows_for_rows:
+            change = np.sign(change) * np.maximum(np.abs(change) - _explained_by_rows(before, after), 0)
+        if is_bounded(self.bounds):
+            squared = _as_shares(before, after, change, self.bounds)
+        else:
+            squared = _as_means(before, after, change)
+        return np.sqrt(np.maximum(squared, 0) / self._inflation_after(earlier))
+
+
+def _explained_by_rows(before: _Sums, after: _Sums) -> Array:
+    """An average over rare labels goes with a power of the number of rows, and that power shrinks as they grow.
+
+    So the side with fewer rows in a period bounds where the other could be if nothing else had changed.
+    """
+    log_ratio = after.log_rows / after.rows - before.log_rows / before.rows
+    few = _Sums(*(np.where(log_ratio > 0, *both) for both in zip(before, after)))
+    size, other_size = np.abs(few.mean), np.abs(np.where(log_ratio > 0, after.mean, before.mean))
+    power = np.minimum(_BIAS_MARGIN * np.abs(few.bias / few.rows) / np.maximum(size, NO_VARIANCE), 1)
+    direction = np.sign(other_size - size)
+    power *= np.where(direction * few.bias * few.mean > 0, _AGAINST_THE_BIAS, 1)
+    return size * np.abs(np.expm1(direction * power * np.abs(log_ratio)))
 
 
 def with_common_wobble(slices: Sequence[Series]) -> list[Series]:
@@ -154,7 +180,7 @@ def _as_shares(before: _Sums, after: _Sums, change: Array, bounds: tuple[float, 
     pooled = (before.rows * shares[0] + after.rows * shares[1]) / (before.rows + after.rows)
     unseen = _UNSEEN_ROWS * pooled * (1 - pooled) + NO_VARIANCE
     found = [side.variance / width**2 for side in sides]
-    if_binary = [side.rows * share * (1 - share) for side, share in zip(sides, shares)]
+    if_binary = [side.if_binary / width**2 for side in sides]
     of_both = (sum(found) + unseen) / (sum(if_binary) + unseen)
     trials = [
         side.rows / np.maximum((own + unseen) / (binary + unseen), of_both)
