@@ -15,7 +15,7 @@ class RunError(MlbatchError):
 
 
 class UsageError(MlbatchError):
-    """Bad options, an unknown column or metric, or a path that does not exist."""
+    """Bad options, an unknown column or metric, a path that does not exist, or missing rights."""
 
     exit_code = 2
 

@@ -51,9 +51,13 @@ def list_files(path: str) -> Listing:
 
 def file_at(location: Location, info: fs.FileInfo | None = None) -> File:
     if not location.root:
+        if os.path.islink(location.path) and not os.path.exists(location.path):
+            raise UsageError(f"{location} is a broken link. Restore what it leads to, or remove it.")
         version = location.version()
         return File(location.path, int(version.partition(":")[0]), location, version=version)
     info = info or location.info()
+    if not info.is_file:
+        raise location.not_found()
     modified = (info.mtime_ns or 0) // 10**9
     # Size and time tell a replaced object, unless it is replaced in the second in which it was written.
     fresh = abs(time.time() - modified) < 3

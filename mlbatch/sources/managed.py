@@ -7,7 +7,8 @@ from urllib.parse import unquote
 
 from mlbatch.errors import DataError
 from mlbatch.sources.table import File
-from mlbatch.storage.locations import Location, is_denied
+from mlbatch.storage.locations import Location
+from mlbatch.storage.refusals import is_denied
 
 _EXPORT = "Export its current rows to plain Parquet first."
 _LOG_FOLDERS = {

@@ -1,5 +1,6 @@
 """Paths and URIs. Each process builds its own file systems, since a pickled one would carry secret keys."""
 
+import errno
 import os
 import re
 import time
@@ -15,11 +16,10 @@ import pyarrow as pa
 from pyarrow import fs
 
 from mlbatch.errors import RunError, UsageError, listed
+from mlbatch.storage.refusals import lasting_cause
 
 _URI = re.compile(r"(?P<scheme>[a-z][a-z0-9+]+)://(?P<path>.*?)(?:\?(?P<query>\w+=.*))?", re.DOTALL)
 _PUBLIC_OPTIONS = ("region", "endpoint_override", "scheme")
-_LASTING_FAULTS = re.compile("ACCESS_DENIED|NO_SUCH_BUCKET|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT|Permission denied")
-_DENIED = re.compile("ACCESS_DENIED|HTTP status 403|Permission denied|PERMISSION_DENIED")
 _RETRY_PAUSES = (0.2, 1.0)
 T = TypeVar("T")
 
@@ -78,6 +78,9 @@ class Location:
 
     def children(self, recursive: bool = False) -> list[fs.FileInfo]:
         return list(self.system.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)))
+
+    def not_found(self) -> FileNotFoundError:
+        return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
 
     def open(self) -> pa.NativeFile:
         return self.system.open_input_file(self.path)
@@ -154,17 +157,13 @@ def is_transfer_fault(error: BaseException) -> bool:
     return isinstance(error, OSError) and (error.errno is not None or remote is not None)
 
 
-def is_denied(error: OSError) -> bool:
-    return isinstance(error, PermissionError) or bool(_DENIED.search(str(error)))
-
-
 def retrying(action: Callable[[], T]) -> T:
     """Runs an action that is safe to repeat, and repeats it after a passing fault of a remote file system."""
     for pause in _RETRY_PAUSES:
         try:
             return action()
         except OSError as error:
-            if error.errno is not None or not is_transfer_fault(error) or _LASTING_FAULTS.search(str(error)):
+            if error.errno is not None or not is_transfer_fault(error) or lasting_cause(error):
                 raise
         time.sleep(pause)
     return action()
@@ -175,6 +174,8 @@ def reporting_faults() -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if cause := lasting_cause(error):
+            raise UsageError(f"{cause} ({error})") from error
         raise RunError(f"Input or output failed: {error}") from error
     except MemoryError as error:
         raise RunError("Out of memory. Use fewer --workers or a lower --memory-limit.") from error

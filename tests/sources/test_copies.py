@@ -61,7 +61,7 @@ def test_text_that_would_be_lost_or_doubled(tmp_path, name):
 @pytest.mark.parametrize(("link", "path"), [("x.parquet", ""), ("x.parquet", "*.parquet"), ("sub", "**/*.parquet")])
 def test_a_broken_link_is_never_passed_over(folder, link, path):
     (folder / link).symlink_to("unmounted")
-    refused(1, link, folder / path)
+    refused(2, link, folder / path)
 
 
 def test_a_hugging_face_folder_is_what_its_state_lists(tmp_path):

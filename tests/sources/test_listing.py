@@ -124,7 +124,7 @@ def test_nothing_to_read(tmp_path):
     (tmp_path / "more.csv").write_text("y_true,y_pred\na,a\n")
     refused(2, "'csv', 'parquet' files.*--input-format", tmp_path)
     (tmp_path / "gone.parquet").symlink_to(tmp_path / "nowhere")
-    refused(1, "gone.parquet", tmp_path)
+    refused(2, "gone.parquet is a broken link", tmp_path)
 
 
 def test_a_file_replaced_in_mid_run_stops_it(tmp_path, monkeypatch):

@@ -81,7 +81,7 @@ def open_delta(path: str) -> DeltaTable:
     values = actions.select("path", *(pl.col(f"partition.{key}").cast(pl.String) for key in keys))
     return DeltaTable(
         format=DeltaFormat(types={column.name: column.type for column in schema if column.name not in keys}),
-        files=[replace(file_at(_place(name, folder)), keys=dict(zip(keys, row))) for name, *row in values.rows()],
+        files=[replace(_live_file(name, folder), keys=dict(zip(keys, row))) for name, *row in values.rows()],
         key_types={key: _key_type(schema.field(key).type) for key in keys},
     )
 
@@ -115,6 +115,16 @@ def _refuse_features(table: Any, folder: Location) -> None:
             f"{folder} uses {listed(sorted(features))}, so its files do not hold its rows as they are. "
             "Export the current rows to plain Parquet first."
         )
+
+
+def _live_file(uri: str, folder: Location) -> File:
+    place = _place(uri, folder)
+    try:
+        return file_at(place)
+    except FileNotFoundError:
+        raise DataError(
+            f"The Delta log in {folder} lists {place}, which is not there. Restore the file, or repair the table."
+        ) from None
 
 
 def _place(uri: str, folder: Location) -> Location:
