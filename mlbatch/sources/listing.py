@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
@@ -11,7 +12,7 @@ from urllib.parse import unquote
 from pyarrow import fs
 
 from mlbatch.errors import DataError, NoRowsError, UsageError
-from mlbatch.sources.managed import MARKERS, committed_files
+from mlbatch.sources.managed import MARKERS, committed_files, refuse_tables
 from mlbatch.sources.table import File
 from mlbatch.storage.locations import Location
 
@@ -41,8 +42,10 @@ def list_files(path: str) -> Listing:
         raise UsageError(f"{location} is a pipe or a device, which cannot be read twice. Save it to a file first.")
     else:
         base, files = walker.expand(location)
-    committed = committed_files(base, files, walker.markers, is_whole_folder=kind == fs.FileType.Directory)
-    files = files if kind == fs.FileType.File else committed  # A file that the user names is data.
+    if kind == fs.FileType.File:  # A file that the user names is data, unless it lies in a table with old rows.
+        refuse_tables(base, files, walker.markers)
+    else:
+        files = committed_files(base, files, walker.markers, is_whole_folder=kind == fs.FileType.Directory)
     if not files:
         raise NoRowsError(f"{location} holds no data files.")
     files.sort(key=lambda file: _natural(file.name))
@@ -119,7 +122,7 @@ class _Walker:
 
     def expand(self, pattern: Location) -> tuple[Location, list[File]]:
         if not _WILDCARD.search(pattern.path):
-            raise UsageError(f"{pattern} does not exist.")
+            raise UsageError(f"{_what_is_missing(pattern)} does not exist.")
         base, parts = pattern, list[str]()
         while _WILDCARD.search(base.path):
             base, parts = base.parent, [base.name, *parts]
@@ -149,6 +152,15 @@ class _Walker:
                     yield file_at(child, info)
             elif not _leads_back(child):
                 yield from self._matches(child, parts if parts[0] == "**" else parts[1:])
+
+
+def _what_is_missing(location: Location) -> str:
+    if location.is_on_object_store:
+        bucket = Location.parse(location.root)
+        with suppress(OSError):  # We may have no right to ask.
+            if not bucket.exists():
+                return f"The bucket {bucket}"
+    return str(location)
 
 
 def _type_of(entry: os.DirEntry[str]) -> fs.FileType:

@@ -22,14 +22,21 @@ MARKERS = (*_LOG_FOLDERS, _SPARK_LOG)
 
 def committed_files(base: Location, files: list[File], markers: set[Location], is_whole_folder: bool) -> list[File]:
     """`markers` are the log folders that the listing met. Others may lie in any parent."""
+    for log in refuse_tables(base, files, markers):
+        files = _committed_by_spark(log, files, must_be_complete=is_whole_folder and log in markers)
+    return _saved_by_hugging_face(files, must_be_complete=is_whole_folder)
+
+
+def refuse_tables(base: Location, files: list[File], markers: set[Location]) -> list[Location]:
+    """Refuses files that lie in a table which keeps old rows. Returns the logs that are left: Spark's."""
     for file in files:
         if _is_iceberg_metadata(file.place):
             raise _keeps_old_rows(file.place.parent.parent, "an Iceberg table", _EXPORT)
-    for marker in sorted(markers | set(_markers_above(base, files)), key=str):
-        if marker.name in _LOG_FOLDERS:
-            raise _keeps_old_rows(marker.parent, *_LOG_FOLDERS[marker.name])
-        files = _committed_by_spark(marker, files, must_be_complete=is_whole_folder and marker in markers)
-    return _saved_by_hugging_face(files, must_be_complete=is_whole_folder)
+    logs = sorted(markers | set(_markers_above(base, files)), key=str)
+    for log in logs:
+        if log.name in _LOG_FOLDERS:
+            raise _keeps_old_rows(log.parent, *_LOG_FOLDERS[log.name])
+    return logs
 
 
 def _keeps_old_rows(folder: Location, what: str, way_out: str) -> DataError:
@@ -54,7 +61,7 @@ def _markers_in(folder: Location) -> list[Location]:
         metadata = folder / "metadata"
         if metadata.is_folder() and any(_is_iceberg_metadata(metadata / i.base_name) for i in metadata.children()):
             raise _keeps_old_rows(folder, "an Iceberg table", _EXPORT)
-        return [folder / name for name in MARKERS if (folder / name).exists()]
+        return [folder / name for name in MARKERS if (folder / name).is_folder()]
     except OSError as error:
         # A parent that we may not list is no table of ours. Any other fault leaves the question open.
         if is_denied(error):

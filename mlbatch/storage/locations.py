@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -16,10 +17,12 @@ import pyarrow as pa
 from pyarrow import fs
 
 from mlbatch.errors import RunError, UsageError, listed
-from mlbatch.storage.refusals import lasting_cause
+from mlbatch.storage.refusals import is_denied, is_unexplained, lasting_cause
 
 _URI = re.compile(r"(?P<scheme>[a-z][a-z0-9+]+)://(?P<path>.*?)(?:\?(?P<query>\w+=.*))?", re.DOTALL)
 _PUBLIC_OPTIONS = ("region", "endpoint_override", "scheme")
+_OBJECT_STORES = ("s3:", "gs:", "gcs:")
+_PROBE = ".mlbatch-probe"
 _RETRY_PAUSES = (0.2, 1.0)
 T = TypeVar("T")
 
@@ -67,14 +70,44 @@ class Location:
     def system(self) -> fs.FileSystem:
         return _open_root(self.root)[0]
 
+    @property
+    def is_on_object_store(self) -> bool:
+        return self.root.startswith(_OBJECT_STORES)
+
     def info(self) -> fs.FileInfo:
-        return self.system.get_file_info(self.path)
+        info = self._info_of_folder()
+        if info.type == fs.FileType.Unknown and self.root:
+            return self._entry_in_parent()
+        return info
+
+    def _info_of_folder(self) -> fs.FileInfo:
+        """With rights to a prefix alone, S3 denies a question about a key that is not there, but answers a listing.
+
+        The type is Unknown if that shows only that this is no folder.
+        """
+        try:
+            return self.system.get_file_info(self.path)
+        except OSError as error:
+            if not is_unexplained(error):
+                raise
+        return fs.FileInfo(self.path, fs.FileType.Directory if self.children() else fs.FileType.Unknown)
+
+    def _entry_in_parent(self) -> fs.FileInfo:
+        """Tells a missing file from one that we may not read."""
+        missing = fs.FileInfo(self.path, fs.FileType.NotFound)
+        try:
+            siblings = self.parent.children() if self.parent.path else []
+        except OSError as error:
+            if is_denied(error):  # So this is the very prefix that we have rights to, and it is still empty.
+                return missing
+            raise
+        return next((info for info in siblings if info.path == self.path), missing)
 
     def exists(self) -> bool:
         return bool(self.info().type != fs.FileType.NotFound)
 
     def is_folder(self) -> bool:
-        return bool(self.info().type == fs.FileType.Directory)
+        return bool(self._info_of_folder().type == fs.FileType.Directory)
 
     def children(self, recursive: bool = False) -> list[fs.FileInfo]:
         return list(self.system.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)))
@@ -83,24 +116,71 @@ class Location:
         return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
 
     def open(self) -> pa.NativeFile:
-        return self.system.open_input_file(self.path)
+        try:
+            return self.system.open_input_file(self.path)
+        except OSError as error:
+            if is_unexplained(error) and not self.exists():
+                raise self.not_found() from None
+            raise
 
     def create(self) -> pa.NativeFile:
         return self.system.open_output_stream(self.path, compression=None)
 
     def read(self) -> bytes:
-        def whole() -> bytes:
-            with self.open() as source:
-                return bytes(source.read())
+        return retrying(lambda: _whole(self.open()))
 
-        return retrying(whole)
+    def read_if_there(self) -> bytes | None:
+        """Also None if S3 will not say whether it is there, since `read` lists the whole folder to find out."""
+        try:
+            return retrying(lambda: _whole(self.system.open_input_file(self.path)))
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) or is_unexplained(error):
+                return None
+            raise
 
     def make_folder(self) -> None:
-        self.system.create_dir(self.path)
+        """An object store needs no folders, and PyArrow would ask for rights to the bucket and to every parent."""
+        if not self.is_on_object_store:
+            self.system.create_dir(self.path)
+
+    def check_writable(self, option: str) -> None:
+        """Refuses, before any work, a folder that could not take its files. The folder need not exist yet."""
+        try:
+            retrying(self._try_writing)
+        except OSError as error:
+            if cause := lasting_cause(error):
+                raise UsageError(f"{option}: cannot write to {self}. {cause} ({error})") from error
+            raise
+
+    def _try_writing(self) -> None:
+        if not self.root:
+            existing = self
+            while not os.path.lexists(existing.path):
+                existing = existing.parent
+            tempfile.TemporaryFile(dir=existing.path).close()
+            return
+        self.make_folder()
+        (self / _PROBE).put(b"")
+        with suppress(OSError):  # Saving needs no right to delete.
+            self.system.delete_file((self / _PROBE).path)
+
+    def remove_folder(self) -> None:
+        """With all that it holds."""
+        try:
+            self.system.delete_dir(self.path)
+        except OSError as error:
+            if not is_unexplained(error):
+                raise
+            # PyArrow first asks whether a file has this name, which is denied until there is an answer to give.
+            self.system.open_output_stream(
+                self.path, None, metadata={"Content-Type": "application/x-directory"}
+            ).close()
+            self.system.delete_dir(self.path)
+            self.system.delete_file(self.path)
 
     def write(self, data: bytes) -> None:
         """Replaces the file whole or not at all. An object store does so by itself."""
-        if self.root.startswith(("s3:", "gs:", "gcs:")):
+        if self.is_on_object_store:
             retrying(lambda: self.put(data))
             return
         draft = self.parent / f".{self.name}.{uuid.uuid4().hex}.draft"
@@ -128,6 +208,11 @@ class Location:
             return f"{source.size()}:{tag.decode() if tag else self.info().mtime_ns}"
 
 
+def _whole(source: pa.NativeFile) -> bytes:
+    with source:
+        return bytes(source.read())
+
+
 @cache
 def _open_root(root: str) -> tuple[fs.FileSystem, str]:
     if not root:
@@ -148,7 +233,14 @@ def _open_s3(root: str) -> tuple[fs.FileSystem, str]:
         with suppress(OSError):  # A closed network may reach only its own region's endpoint.
             options["region"] = fs.resolve_s3_region(bucket)
     retries = fs.AwsStandardS3RetryStrategy(max_attempts=4)
-    return fs.S3FileSystem(retry_strategy=retries, connect_timeout=10, request_timeout=60, **options), bucket
+    system = fs.S3FileSystem(
+        retry_strategy=retries,
+        connect_timeout=10,
+        request_timeout=60,
+        allow_delayed_open=True,  # A small file then takes one request, not the three of an upload in parts.
+        **options,
+    )
+    return system, bucket
 
 
 def is_transfer_fault(error: BaseException) -> bool:

@@ -25,6 +25,11 @@ def is_denied(error: OSError) -> bool:
     return isinstance(error, PermissionError) or bool(_DENIED.search(str(error)))
 
 
+def is_unexplained(error: OSError) -> bool:
+    """The answer to a HEAD has no body, so a missing key, missing rights and bad credentials can all look the same."""
+    return bool(re.search(r"(ACCESS_DENIED|HTTP status 400\)) during Head", str(error)))
+
+
 def lasting_cause(error: OSError) -> str | None:
     """The cause and the way out, or None if a retry may help. It may with an expired token, which a job renews."""
     for pattern, advice in _ADVICE_BY_TEXT.items():

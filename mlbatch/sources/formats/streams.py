@@ -20,7 +20,7 @@ def is_gzipped(file: File) -> bool:
 
 
 def open_bytes(file: File) -> pa.NativeFile:
-    return file.place.system.open_input_stream(file.place.path, compression="gzip" if is_gzipped(file) else None)
+    return pa.input_stream(file.place.open(), compression="gzip" if is_gzipped(file) else None)
 
 
 def _codec(encoding: str) -> str:
