@@ -18,6 +18,7 @@ from mlbatch.sources.projection import Lookout, Projection
 from mlbatch.sources.sizes import even_cuts
 from mlbatch.sources.text_types import TextType
 from mlbatch.storage.locations import Location, is_transfer_fault
+from mlbatch.storage.refusals import is_denied
 
 
 @dataclass(frozen=True)
@@ -230,6 +231,8 @@ def naming_faults(file: File) -> Iterator[None]:
             f"{file.name} is not text in the expected encoding ({error}). Save it as UTF-8, or give --encoding."
         ) from None
     except (OSError, pa.ArrowException, pl.exceptions.PolarsError, DataError) as error:
+        if isinstance(error, OSError) and is_denied(error) and file.name not in str(error):
+            raise PermissionError(f"{file.name}: {error}") from error  # S3 does not say which object it denied.
         if is_transfer_fault(error) or isinstance(error, MemoryError):
             raise
         file.check_unchanged()  # A file that is being replaced looks damaged.
