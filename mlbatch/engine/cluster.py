@@ -31,8 +31,6 @@ class ClusterEngine(Engine):
         self._modules = modules
         self.client, self.timeout = client, timeout
         self._await_workers()
-        threads = client.nthreads().values()
-        self.workers, self.threads_per_process = sum(threads), max(threads)
         self.build = ours = build_id()
         if not all(client.run(find_spec, "mlbatch").values()):
             raise RunError("Some workers have no mlbatch. Install it in their environment.")
@@ -41,16 +39,20 @@ class ClusterEngine(Engine):
                 f"The workers must run the same mlbatch as this process, {ours!r}, but some have {listed(others, 2)}."
             )
 
-    def _await_workers(self) -> None:
-        """Until one can take a task. A worker that is short of memory pauses, and takes none."""
+    def threads_of_processes(self) -> list[int]:
+        return list(self._await_workers().values())
+
+    def _await_workers(self) -> dict[str, int]:
+        """The threads of each worker that can take a task, once there is one. A worker short of memory takes none."""
         deadline, wanted = time.monotonic() + self.timeout, None
-        while not self.client.run_on_scheduler(_RUNNING_WORKERS):
+        while not (running := self.client.run_on_scheduler(_RUNNING_WORKERS)):
             # An adaptive cluster starts workers only for tasks that wait.
             wanted = wanted or self.client.submit(int, pure=False)
             if time.monotonic() > deadline:
                 wanted.cancel()
                 raise self._no_workers()
             time.sleep(0.1)
+        return dict(running)
 
     def _no_workers(self) -> RunError:
         if self.client.nthreads():
@@ -91,7 +93,7 @@ class ClusterEngine(Engine):
 
 
 # A lambda travels by value, so the scheduler needs no mlbatch to run it.
-_RUNNING_WORKERS = lambda dask_scheduler: len(dask_scheduler.running)  # noqa: E731
+_RUNNING_WORKERS = lambda dask_scheduler: {each.address: each.nthreads for each in dask_scheduler.running}  # noqa: E731
 _FINISHED = lambda keys, dask_scheduler: sum(  # noqa: E731
     getattr(dask_scheduler.tasks.get(key), "state", "") in ("memory", "released") for key in keys
 )

@@ -32,14 +32,24 @@ def checkpoint() -> None:
 
 
 class Engine:
-    workers: int
-    threads_per_process: int
     is_cluster = False
     fewest_rounds = 2  # Tasks for each worker.
 
     def __init__(self, progress: Progress | None) -> None:
         self.build: str | None = None  # The source that every task must be run by, where it could differ.
         self.progress = progress or (lambda *_: None)
+
+    @property
+    def workers(self) -> int:
+        """The threads that there are now, in all processes."""
+        return sum(self.threads_of_processes())
+
+    @property
+    def threads_per_process(self) -> int:
+        return max(self.threads_of_processes())
+
+    def threads_of_processes(self) -> list[int]:
+        raise NotImplementedError
 
     def map(self, stage: str, function: Callable[..., R], items: Sequence[Any], shared: Any) -> list[R]:
         """function(shared, item) for each item. It may run twice, so it must change nothing that it is given."""

@@ -14,7 +14,10 @@ from mlbatch.engine.graph import Engine, Graph, Progress, running
 class ThreadEngine(Engine):
     def __init__(self, workers: int | None, most: int, progress: Progress | None) -> None:
         super().__init__(progress)
-        self.workers = self.threads_per_process = max(1, min(workers or CPU_COUNT, most))
+        self._threads = max(1, min(workers or CPU_COUNT, most))
+
+    def threads_of_processes(self) -> list[int]:
+        return [self._threads]
 
     def compute(self, stage: str, graph: Graph, keys: list[str]) -> list[Any]:
         stop, done, total = threading.Event(), count(1), len(graph) - 1
