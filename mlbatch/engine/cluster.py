@@ -1,6 +1,7 @@
 """The engine for a Dask cluster. TLS and all else come from Dask's own configuration."""
 
 import os
+import pickle
 import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import CancelledError
@@ -8,6 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
 
+import cloudpickle
+from dask.task_spec import GraphNode, Task
 from distributed import Client, KilledWorker, wait
 from distributed.client import futures_of
 from distributed.comm import CommClosedError
@@ -17,6 +20,8 @@ from mlbatch.engine.parcel import Parcel
 from mlbatch.errors import RunError, UsageError, listed
 from mlbatch.storage.locations import Location
 from mlbatch.version import build_id
+
+_NOT_INSTALLED = "Some workers have no mlbatch. Install it in their environment."
 
 
 class ClusterEngine(Engine):
@@ -33,9 +38,9 @@ class ClusterEngine(Engine):
         self._await_workers()
         self.build = ours = build_id()
         if not all(client.run(find_spec, "mlbatch").values()):
-            raise RunError("Some workers have no mlbatch. Install it in their environment.")
+            raise UsageError(_NOT_INSTALLED)
         if others := {str(theirs) for theirs in client.run(build_id, on_error="return").values()} - {ours}:
-            raise RunError(
+            raise UsageError(
                 f"The workers must run the same mlbatch as this process, {ours!r}, but some have {listed(others, 2)}."
             )
 
@@ -66,6 +71,10 @@ class ClusterEngine(Engine):
 
     def packed(self, shared: Any) -> Any:
         return Parcel.of(shared, self._modules)
+
+    def task_part(self, value: Any, key: str | None = None) -> GraphNode:
+        """As bytes that only a worker opens, so that the scheduler needs nothing but Dask."""
+        return Task(key, pickle.loads, cloudpickle.dumps(value))
 
     def check_visible(self, location: Location, option: str) -> None:
         answers = self.client.run(location.exists, on_error="return")
@@ -112,6 +121,10 @@ def cluster_engine(
             raise RunError(
                 f"One task killed several workers, perhaps for lack of memory. Lower --memory-limit. {error}"
             ) from error
+        except ModuleNotFoundError as error:
+            if error.name != "mlbatch":
+                raise
+            raise UsageError(_NOT_INSTALLED) from error  # On a worker that joined after the checks.
         except (CommClosedError, CancelledError) as error:
             raise RunError(f"Lost the cluster: {error}") from error
 

@@ -3,13 +3,15 @@
 import threading
 import uuid
 from collections.abc import Callable, Sequence
+from functools import partial
+from operator import call
 from typing import Any, TypeVar
 
 import numpy as np
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 
 from mlbatch.engine.parcel import Parcel
-from mlbatch.errors import RunError
+from mlbatch.errors import UsageError
 from mlbatch.storage.locations import Location, retrying
 from mlbatch.version import build_id
 
@@ -53,7 +55,7 @@ class Engine:
 
     def map(self, stage: str, function: Callable[..., R], items: Sequence[Any], shared: Any) -> list[R]:
         """function(shared, item) for each item. It may run twice, so it must change nothing that it is given."""
-        graph, keys = _mapping(stage, function, items, self.packed(shared), self.build)
+        graph, keys = self._mapping(stage, function, items, shared)
         return self.compute(stage, graph, keys) if keys else []
 
     def fold(
@@ -68,12 +70,25 @@ class Engine:
     ) -> R:
         """Results that `are_large` are merged a few at a time, since each waits in memory for the others."""
         fan_in = _FAN_IN_OF_LARGE if are_large else _FAN_IN
-        graph, keys = _mapping(stage, function, items, self.packed(shared), self.build)
+        graph, keys = self._mapping(stage, function, items, shared)
+        merging = self.task_part(partial(_merge, self.build, merge))
         while len(keys) > 1:
             groups = {_key("merge"): keys[start : start + fan_in] for start in range(0, len(keys), fan_in)}
-            graph |= {key: Task(key, _merge, self.build, merge, *map(TaskRef, parts)) for key, parts in groups.items()}
+            graph |= {key: Task(key, call, merging, *map(TaskRef, parts)) for key, parts in groups.items()}
             keys = list(groups)
         return self.compute(stage, graph, keys)[0]
+
+    def _mapping(
+        self, stage: str, function: Callable[..., Any], items: Sequence[Any], shared: Any
+    ) -> tuple[Graph, list[str]]:
+        plan = _key("plan")
+        calls = {_key(stage): self.task_part(partial(_call, self.build, function, item)) for item in items}
+        tasks = {key: Task(key, call, each, TaskRef(plan)) for key, each in calls.items()}
+        return {plan: self.task_part(self.packed(shared), plan), **tasks}, list(tasks)
+
+    def task_part(self, value: Any, key: str | None = None) -> GraphNode:
+        """A value as a graph holds it."""
+        return DataNode(key, value)
 
     def compute(self, stage: str, graph: Graph, keys: list[str]) -> list[Any]:
         raise NotImplementedError
@@ -90,23 +105,13 @@ def _key(stage: str) -> str:
     return f"mlbatch-{stage.split()[0].lower()}-{uuid.uuid4().hex}"
 
 
-def _mapping(
-    stage: str, function: Callable[..., Any], items: Sequence[Any], shared: Any, build: str | None
-) -> tuple[Graph, list[str]]:
-    plan = _key("plan")
-    tasks = {
-        (key := _key(stage)): Task(key, _call, build, function, TaskRef(plan), DataNode(None, item)) for item in items
-    }
-    return {plan: DataNode(plan, shared), **tasks}, list(tasks)
-
-
 def _check_build(build: str | None) -> None:
     """A worker may join a cluster at any time, so each task asks."""
     if build is not None and build != (ours := build_id()):
-        raise RunError(f"The workers must run the same mlbatch as the client, {build!r}, but one has {ours!r}.")
+        raise UsageError(f"The workers must run the same mlbatch as the client, {build!r}, but one has {ours!r}.")
 
 
-def _call(build: str | None, function: Callable[..., R], shared: Any, item: Any) -> R:
+def _call(build: str | None, function: Callable[..., R], item: Any, shared: Any) -> R:
     _check_build(build)
     checkpoint()
     # glibc keeps freed blocks up to the largest size it has seen freed. Else each batch's arrays fault in afresh.

@@ -109,7 +109,7 @@ def test_checks_before_any_work(client, tables, tmp_path, monkeypatch):
     shutil.copy(tables / "one/part-0.parquet", tmp_path)
     refused(2, "cannot see.*the data", f"{private}/part-0.parquet", scheduler=client)
     monkeypatch.setattr(cluster, "build_id", os.getpid)
-    refused(1, "must run the same mlbatch", tables / "one", scheduler=client)
+    refused(2, "must run the same mlbatch", tables / "one", scheduler=client)
 
 
 def test_no_scheduler_and_no_workers_fail_in_the_stated_time(tables):
@@ -243,7 +243,7 @@ def test_a_worker_with_other_source_that_joins_in_mid_run_is_refused(tables, tmp
                 client.retire_workers([first])
 
         try:
-            refused(1, "must run the same mlbatch", tables / "p", tables / "t", scheduler=client, progress=swap_workers)
+            refused(2, "must run the same mlbatch", tables / "p", tables / "t", scheduler=client, progress=swap_workers)
         finally:
             for worker in joined:
                 worker.kill()
