@@ -1,26 +1,28 @@
 """The engine for a Dask cluster. TLS and all else come from Dask's own configuration."""
 
+import asyncio
 import os
 import pickle
 import time
-from collections.abc import Collection, Iterator
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from typing import Any
 
 import cloudpickle
 from dask.task_spec import GraphNode, Task
-from distributed import Client, KilledWorker, wait
+from distributed import Client, KilledWorker
 from distributed.client import futures_of
 from distributed.comm import CommClosedError
 
 from mlbatch.engine.graph import Engine, Graph, Progress
 from mlbatch.engine.parcel import Parcel
-from mlbatch.errors import RunError, UsageError, listed
-from mlbatch.storage.locations import Location
+from mlbatch.errors import MlbatchError, RunError, UsageError, listed
+from mlbatch.storage.locations import Location, reporting_faults, retrying
 from mlbatch.version import build_id
 
+_POLL = 0.5  # Seconds between looks at the cluster.
 _NOT_INSTALLED = "Some workers have no mlbatch. Install it in their environment."
 
 
@@ -35,11 +37,10 @@ class ClusterEngine(Engine):
         super().__init__(progress)
         self._modules = modules
         self.client, self.timeout = client, timeout
-        self._await_workers()
         self.build = ours = build_id()
-        if not all(client.run(find_spec, "mlbatch").values()):
+        if not all(self._ask_workers(find_spec, "mlbatch").values()):
             raise UsageError(_NOT_INSTALLED)
-        if others := {str(theirs) for theirs in client.run(build_id, on_error="return").values()} - {ours}:
+        if others := {str(theirs) for theirs in self._ask_workers(build_id).values()} - {ours}:
             raise UsageError(
                 f"The workers must run the same mlbatch as this process, {ours!r}, but some have {listed(others, 2)}."
             )
@@ -77,28 +78,68 @@ class ClusterEngine(Engine):
         return Task(key, pickle.loads, cloudpickle.dumps(value))
 
     def check_visible(self, location: Location, option: str) -> None:
-        answers = self.client.run(location.exists, on_error="return")
+        answers = self._ask_workers(_can_see, location)
+        for worker, answer in answers.items():
+            if isinstance(answer, MlbatchError):
+                raise type(answer)(f"The worker {worker} cannot reach {option}, {location}. {answer}")
         if blind := [worker for worker, seen in answers.items() if seen is not True]:
             raise UsageError(
                 f"The workers {listed(blind, 3)} cannot see {location}. Put {option} on storage that they all share."
             )
 
+    def _ask_workers(self, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        """Each worker's answer, or what it raised. One that leaves or is cut off meanwhile is left out."""
+        deadline = time.monotonic() + self.timeout
+        while True:
+            replies = self._replies(question, *arguments)
+            if replies is None:
+                continue
+            if answers := {worker: reply for worker, reply in replies.items() if not isinstance(reply, OSError)}:
+                return answers
+            if time.monotonic() > deadline:
+                raise RunError(f"The scheduler cannot reach any of its workers: {next(iter(replies.values()))}")
+            time.sleep(_POLL)
+
+    def _replies(self, question: Callable[..., Any], *arguments: Any) -> dict[str, Any] | None:
+        """None if a worker left meanwhile. Dask would wait for its reply, perhaps for ever."""
+        asked = list(self._await_workers())
+        replies = self._start(
+            self.client.run(question, *arguments, workers=asked, on_error="return", asynchronous=True)
+        )
+        try:
+            while not wait([replies], _POLL).done:
+                if not self.client.nthreads().keys() >= set(asked):
+                    return None
+            return dict(replies.result())
+        finally:
+            replies.cancel()
+
     def compute(self, stage: str, graph: Graph, keys: list[str]) -> list[Any]:
         futures = self.client.get(graph, keys, sync=False)
         try:
-            while not any(future.status == "error" for future in futures):
-                with suppress(TimeoutError), self.client.as_current():
-                    wait(futures, timeout=0.5)
-                    break
+            # A finished result can still be lost with its worker, so the cluster is watched until all have arrived.
+            results = self._start(self.client.gather(futures, asynchronous=True))
+            while not wait([results], _POLL).done:
                 self._await_workers()
                 # A future for each task would tell the progress too, but would keep every partial result alive.
                 self.progress(stage, self.client.run_on_scheduler(_FINISHED, list(graph)) - 1, len(graph) - 1)
+            values = list(results.result())
             self.progress(stage, len(graph) - 1, len(graph) - 1)
-            return list(self.client.gather(futures))
+            return values
         except BaseException:
             with suppress(Exception):
                 self.client.cancel(futures_of(futures), force=True)
             raise
+
+    def _start(self, request: Coroutine[Any, Any, Any]) -> Future[Any]:
+        """In the client's own thread, which leaves this one free to watch the cluster."""
+        return asyncio.run_coroutine_threadsafe(request, self.client.loop.asyncio_loop)
+
+
+async def _can_see(location: Location) -> bool:
+    """In a thread, since a worker whose event loop waits for storage sends no heartbeat."""
+    with reporting_faults():
+        return await asyncio.to_thread(retrying, location.exists)
 
 
 # A lambda travels by value, so the scheduler needs no mlbatch to run it.
@@ -127,6 +168,11 @@ def cluster_engine(
             raise UsageError(_NOT_INSTALLED) from error  # On a worker that joined after the checks.
         except (CommClosedError, CancelledError) as error:
             raise RunError(f"Lost the cluster: {error}") from error
+        except Exception as error:
+            if client.status == "running" or isinstance(error, MlbatchError):
+                raise
+            # Dask closes a client that has lost its scheduler, and each later call fails in its own way.
+            raise RunError("Lost the cluster: the connection to its scheduler is closed.") from error
 
 
 def _connect(scheduler: Any, timeout: float) -> Client:
