@@ -4,6 +4,7 @@ import asyncio
 import os
 import pickle
 import time
+import warnings
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
@@ -115,7 +116,9 @@ class ClusterEngine(Engine):
             replies.cancel()
 
     def compute(self, stage: str, graph: Graph, keys: list[str]) -> list[Any]:
-        futures = self.client.get(graph, keys, sync=False)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # What the tasks share is in it only once.
+            futures = self.client.get(graph, keys, sync=False)
         try:
             # A finished result can still be lost with its worker, so the cluster is watched until all have arrived.
             results = self._start(self.client.gather(futures, asynchronous=True))
