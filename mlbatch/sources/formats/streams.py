@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.errors import DataError, UsageError, quoted
+from mlbatch.sources.formats.read_ahead import open_with_read_ahead
 from mlbatch.sources.table import File
 
 BLOCK = 1 << 22
@@ -20,7 +21,7 @@ def is_gzipped(file: File) -> bool:
 
 
 def open_bytes(file: File) -> pa.NativeFile:
-    return pa.input_stream(file.place.open(), compression="gzip" if is_gzipped(file) else None)
+    return pa.input_stream(open_with_read_ahead(file), compression="gzip" if is_gzipped(file) else None)
 
 
 def _codec(encoding: str) -> str:
