@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
-from importlib.util import find_spec
 from typing import Any
 
 import cloudpickle
@@ -24,7 +23,6 @@ from mlbatch.storage.locations import Location, reporting_faults, retrying
 from mlbatch.version import build_id
 
 _POLL = 0.5  # Seconds between looks at the cluster.
-_NOT_INSTALLED = "Some workers have no mlbatch. Install it in their environment."
 
 
 class ClusterEngine(Engine):
@@ -38,13 +36,24 @@ class ClusterEngine(Engine):
         super().__init__(progress)
         self._modules = modules
         self.client, self.timeout = client, timeout
-        self.build = ours = build_id()
-        if not all(self._ask_workers(find_spec, "mlbatch").values()):
-            raise UsageError(_NOT_INSTALLED)
-        if others := {str(theirs) for theirs in self._ask_workers(build_id).values()} - {ours}:
+        self.build = build_id()
+        self._checked: set[str] = set()
+        self._check_builds(self._ask_workers(build_id))
+
+    def _check_builds(self, builds: dict[str, Any]) -> None:
+        if any("No module named 'mlbatch'" in str(theirs) for theirs in builds.values()):
+            raise _not_installed("mlbatch")
+        if others := set(map(str, builds.values())) - {self.build}:
             raise UsageError(
-                f"The workers must run the same mlbatch as this process, {ours!r}, but some have {listed(others, 2)}."
+                f"The workers must run the same mlbatch as this process, {self.build!r}, "
+                f"but some have {listed(others, 2)}."
             )
+        self._checked |= builds.keys()
+
+    def _check_newcomers(self, workers: Collection[str]) -> None:
+        """A worker that cannot unpickle a task's inputs never starts it, and Dask would wait for ever."""
+        if newcomers := set(workers) - self._checked:
+            self._check_builds(self._answers_of(newcomers, build_id) or {})
 
     def threads_of_processes(self) -> list[int]:
         return list(self._await_workers().values())
@@ -91,27 +100,23 @@ class ClusterEngine(Engine):
     def _ask_workers(self, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """Each worker's answer, or what it raised. One that leaves or is cut off meanwhile is left out."""
         deadline = time.monotonic() + self.timeout
-        while True:
-            replies = self._replies(question, *arguments)
-            if replies is None:
-                continue
-            if answers := {worker: reply for worker, reply in replies.items() if not isinstance(reply, OSError)}:
-                return answers
-            if time.monotonic() > deadline:
-                raise RunError(f"The scheduler cannot reach any of its workers: {next(iter(replies.values()))}")
+        while not (answers := self._answers_of(self._await_workers(), question, *arguments)):
+            if answers is not None and time.monotonic() > deadline:
+                raise RunError("The scheduler cannot reach any of its workers. Check the network between them.")
             time.sleep(_POLL)
+        return answers
 
-    def _replies(self, question: Callable[..., Any], *arguments: Any) -> dict[str, Any] | None:
-        """None if a worker left meanwhile. Dask would wait for its reply, perhaps for ever."""
-        asked = list(self._await_workers())
-        replies = self._start(
-            self.client.run(question, *arguments, workers=asked, on_error="return", asynchronous=True)
-        )
+    def _answers_of(
+        self, workers: Collection[str], question: Callable[..., Any], *arguments: Any
+    ) -> dict[str, Any] | None:
+        """Of those that can be reached. None if one left meanwhile: Dask would wait for it, perhaps for ever."""
+        request = self.client.run(question, *arguments, workers=list(workers), on_error="return", asynchronous=True)
+        replies = self._start(request)
         try:
             while not wait([replies], _POLL).done:
-                if not self.client.nthreads().keys() >= set(asked):
+                if not self.client.nthreads().keys() >= set(workers):
                     return None
-            return dict(replies.result())
+            return {worker: reply for worker, reply in replies.result().items() if not isinstance(reply, OSError)}
         finally:
             replies.cancel()
 
@@ -123,10 +128,10 @@ class ClusterEngine(Engine):
             # A finished result can still be lost with its worker, so the cluster is watched until all have arrived.
             results = self._start(self.client.gather(futures, asynchronous=True))
             while not wait([results], _POLL).done:
-                self._await_workers()
+                self._check_newcomers(self._await_workers())
                 # A future for each task would tell the progress too, but would keep every partial result alive.
                 self.progress(stage, self.client.run_on_scheduler(_FINISHED, list(graph)) - 1, len(graph) - 1)
-            values = list(results.result())
+            values = _arrived(results)
             self.progress(stage, len(graph) - 1, len(graph) - 1)
             return values
         except BaseException:
@@ -137,6 +142,17 @@ class ClusterEngine(Engine):
     def _start(self, request: Coroutine[Any, Any, Any]) -> Future[Any]:
         """In the client's own thread, which leaves this one free to watch the cluster."""
         return asyncio.run_coroutine_threadsafe(request, self.client.loop.asyncio_loop)
+
+
+def _arrived(results: Future[Any]) -> list[Any]:
+    try:
+        return list(results.result())
+    except ModuleNotFoundError as error:  # A worker may take a task before it is checked, or lack a dependency.
+        raise _not_installed(error.name) from error
+
+
+def _not_installed(module: str | None) -> UsageError:
+    return UsageError(f"Some workers have no {module}. Install it in their environment.")
 
 
 async def _can_see(location: Location) -> bool:
@@ -165,10 +181,6 @@ def cluster_engine(
             raise RunError(
                 f"One task killed several workers, perhaps for lack of memory. Lower --memory-limit. {error}"
             ) from error
-        except ModuleNotFoundError as error:
-            if error.name != "mlbatch":
-                raise
-            raise UsageError(_NOT_INSTALLED) from error  # On a worker that joined after the checks.
         except (CommClosedError, CancelledError) as error:
             raise RunError(f"Lost the cluster: {error}") from error
         except Exception as error:

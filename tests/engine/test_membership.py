@@ -8,12 +8,14 @@ import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cache
 from operator import call, getitem
 
 import pytest
 from distributed import Client, WorkerPlugin
 
 import mlbatch
+from mlbatch.engine import cluster
 from mlbatch.engine.cluster import ClusterEngine, cluster_engine
 from mlbatch.errors import RunError, UsageError
 from mlbatch.storage.locations import Location
@@ -60,6 +62,7 @@ class Processes(ExitStack):
         process = self.start("worker", *options, has_mlbatch=has_mlbatch)
         wait_until(lambda: self.client.nthreads().keys() - before, process)
         (process.address,) = self.client.nthreads().keys() - before
+        wait_until(lambda: process.address in self.client.run_on_scheduler(cluster._RUNNING_WORKERS), process)
         return process
 
 
@@ -95,9 +98,10 @@ def test_a_worker_with_no_mlbatch_is_refused_whenever_it_joins(processes, tables
     first = processes.worker()
 
     def swap_workers(*_):
-        if first.address in client.nthreads():
+        if first.poll() is None:
             processes.worker(has_mlbatch=False)
-            client.retire_workers([first.address])
+            first.kill()
+            first.wait()
 
     refused(2, "workers have no mlbatch", *tables, scheduler=client, progress=swap_workers)
     refused(2, "workers have no mlbatch", *tables, scheduler=client)
@@ -107,8 +111,10 @@ def test_a_late_worker_with_no_mlbatch_among_others(processes):
     client = processes.scheduler()
     processes.worker()
     with pytest.raises(UsageError, match="workers have no mlbatch"), cluster_engine(client, 30, None) as engine:
-        processes.worker(has_mlbatch=False)
-        engine.map("Waiting", call, [0.1] * 200, time.sleep)
+        # Once the stage is under way, so that it must fetch what the tasks share from the first worker.
+        join_once = cache(lambda: processes.worker(has_mlbatch=False))
+        engine.progress = lambda *_: join_once()
+        engine.map("Waiting", call, [0.1] * 900, time.sleep)
 
 
 def test_the_scheduler_is_lost_between_stages(processes):
