@@ -7,7 +7,10 @@ import subprocess
 import pyarrow as pa
 import pytest
 
+from mlbatch.engine.cluster import ClusterEngine
+from mlbatch.errors import RunError, UsageError
 from mlbatch.storage import locations
+from mlbatch.storage.locations import Location
 from tests.storage.conftest import DENIED
 from tests.support import COMMAND, local_cluster, refused, sets_of, write
 
@@ -45,6 +48,18 @@ def test_a_file_that_only_a_worker_reads_is_denied(bucket, proxy):
     with local_cluster(1, silence_logs=100) as client:
         for scheduler in (None, client):
             refused(2, "Access is denied.*data/1.parquet", bucket / "data", scheduler=scheduler)
+
+
+def test_a_worker_that_is_refused_is_not_taken_for_blind(bucket, proxy):
+    location = Location.parse(bucket / "a.parquet")
+    with local_cluster(1, silence_logs=100) as client:
+        for refusal, kind, cause in (
+            ((403, "InvalidAccessKeyId"), UsageError, "not valid"),
+            ((400, "ExpiredToken"), RunError, "Expired"),
+        ):
+            proxy.refusal = lambda _, refusal=refusal: refusal
+            with pytest.raises(kind, match=f"The worker .* cannot reach the data.*{cause}"):
+                ClusterEngine(client, 30, None).check_visible(location, "the data")
 
 
 def test_a_file_that_a_delta_log_lists_is_missing(bucket, delta, tmp_path):
