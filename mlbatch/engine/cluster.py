@@ -1,22 +1,28 @@
 """The engine for a Dask cluster. TLS and all else come from Dask's own configuration."""
 
+import asyncio
 import os
+import pickle
 import time
-from collections.abc import Collection, Iterator
-from concurrent.futures import CancelledError
+import warnings
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
-from importlib.util import find_spec
 from typing import Any
 
-from distributed import Client, KilledWorker, wait
+import cloudpickle
+from dask.task_spec import GraphNode, Task
+from distributed import Client, KilledWorker
 from distributed.client import futures_of
 from distributed.comm import CommClosedError
 
 from mlbatch.engine.graph import Engine, Graph, Progress
 from mlbatch.engine.parcel import Parcel
-from mlbatch.errors import RunError, UsageError, listed
-from mlbatch.storage.locations import Location
+from mlbatch.errors import MlbatchError, RunError, UsageError, listed
+from mlbatch.storage.locations import Location, reporting_faults, retrying
 from mlbatch.version import build_id
+
+_POLL = 0.5  # Seconds between looks at the cluster.
 
 
 class ClusterEngine(Engine):
@@ -30,27 +36,39 @@ class ClusterEngine(Engine):
         super().__init__(progress)
         self._modules = modules
         self.client, self.timeout = client, timeout
-        self._await_workers()
-        threads = client.nthreads().values()
-        self.workers, self.threads_per_process = sum(threads), max(threads)
-        self.build = ours = build_id()
-        if not all(client.run(find_spec, "mlbatch").values()):
-            raise RunError("Some workers have no mlbatch. Install it in their environment.")
-        if others := {str(theirs) for theirs in client.run(build_id, on_error="return").values()} - {ours}:
-            raise RunError(
-                f"The workers must run the same mlbatch as this process, {ours!r}, but some have {listed(others, 2)}."
-            )
+        self.build = build_id()
+        self._checked: set[str] = set()
+        self._check_builds(self._ask_workers(build_id))
 
-    def _await_workers(self) -> None:
-        """Until one can take a task. A worker that is short of memory pauses, and takes none."""
+    def _check_builds(self, builds: dict[str, Any]) -> None:
+        if any("No module named 'mlbatch'" in str(theirs) for theirs in builds.values()):
+            raise _not_installed("mlbatch")
+        if others := set(map(str, builds.values())) - {self.build}:
+            raise UsageError(
+                f"The workers must run the same mlbatch as this process, {self.build!r}, "
+                f"but some have {listed(others, 2)}."
+            )
+        self._checked |= builds.keys()
+
+    def _check_newcomers(self, workers: Collection[str]) -> None:
+        """A worker that cannot unpickle a task's inputs never starts it, and Dask would wait for ever."""
+        if newcomers := set(workers) - self._checked:
+            self._check_builds(self._answers_of(newcomers, build_id) or {})
+
+    def threads_of_processes(self) -> list[int]:
+        return list(self._await_workers().values())
+
+    def _await_workers(self) -> dict[str, int]:
+        """The threads of each worker that can take a task, once there is one. A worker short of memory takes none."""
         deadline, wanted = time.monotonic() + self.timeout, None
-        while not self.client.run_on_scheduler(_RUNNING_WORKERS):
+        while not (running := self.client.run_on_scheduler(_RUNNING_WORKERS)):
             # An adaptive cluster starts workers only for tasks that wait.
             wanted = wanted or self.client.submit(int, pure=False)
             if time.monotonic() > deadline:
                 wanted.cancel()
                 raise self._no_workers()
             time.sleep(0.1)
+        return dict(running)
 
     def _no_workers(self) -> RunError:
         if self.client.nthreads():
@@ -65,33 +83,86 @@ class ClusterEngine(Engine):
     def packed(self, shared: Any) -> Any:
         return Parcel.of(shared, self._modules)
 
+    def task_part(self, value: Any, key: str | None = None) -> GraphNode:
+        """As bytes that only a worker opens, so that the scheduler needs nothing but Dask."""
+        return Task(key, pickle.loads, cloudpickle.dumps(value))
+
     def check_visible(self, location: Location, option: str) -> None:
-        answers = self.client.run(location.exists, on_error="return")
+        answers = self._ask_workers(_can_see, location)
+        for worker, answer in answers.items():
+            if isinstance(answer, MlbatchError):
+                raise type(answer)(f"The worker {worker} cannot reach {option}, {location}. {answer}")
         if blind := [worker for worker, seen in answers.items() if seen is not True]:
             raise UsageError(
                 f"The workers {listed(blind, 3)} cannot see {location}. Put {option} on storage that they all share."
             )
 
-    def compute(self, stage: str, graph: Graph, keys: list[str]) -> list[Any]:
-        futures = self.client.get(graph, keys, sync=False)
+    def _ask_workers(self, question: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        """Each worker's answer, or what it raised. One that leaves or is cut off meanwhile is left out."""
+        deadline = time.monotonic() + self.timeout
+        while not (answers := self._answers_of(self._await_workers(), question, *arguments)):
+            if answers is not None and time.monotonic() > deadline:
+                raise RunError("The scheduler cannot reach any of its workers. Check the network between them.")
+            time.sleep(_POLL)
+        return answers
+
+    def _answers_of(
+        self, workers: Collection[str], question: Callable[..., Any], *arguments: Any
+    ) -> dict[str, Any] | None:
+        """Of those that can be reached. None if one left meanwhile: Dask would wait for it, perhaps for ever."""
+        request = self.client.run(question, *arguments, workers=list(workers), on_error="return", asynchronous=True)
+        replies = self._start(request)
         try:
-            while not any(future.status == "error" for future in futures):
-                with suppress(TimeoutError), self.client.as_current():
-                    wait(futures, timeout=0.5)
-                    break
-                self._await_workers()
+            while not wait([replies], _POLL).done:
+                if not self.client.nthreads().keys() >= set(workers):
+                    return None
+            return {worker: reply for worker, reply in replies.result().items() if not isinstance(reply, OSError)}
+        finally:
+            replies.cancel()
+
+    def compute(self, stage: str, graph: Graph, keys: list[str]) -> list[Any]:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # What the tasks share is in it only once.
+            futures = self.client.get(graph, keys, sync=False)
+        try:
+            # A finished result can still be lost with its worker, so the cluster is watched until all have arrived.
+            results = self._start(self.client.gather(futures, asynchronous=True))
+            while not wait([results], _POLL).done:
+                self._check_newcomers(self._await_workers())
                 # A future for each task would tell the progress too, but would keep every partial result alive.
                 self.progress(stage, self.client.run_on_scheduler(_FINISHED, list(graph)) - 1, len(graph) - 1)
+            values = _arrived(results)
             self.progress(stage, len(graph) - 1, len(graph) - 1)
-            return list(self.client.gather(futures))
+            return values
         except BaseException:
             with suppress(Exception):
                 self.client.cancel(futures_of(futures), force=True)
             raise
 
+    def _start(self, request: Coroutine[Any, Any, Any]) -> Future[Any]:
+        """In the client's own thread, which leaves this one free to watch the cluster."""
+        return asyncio.run_coroutine_threadsafe(request, self.client.loop.asyncio_loop)
+
+
+def _arrived(results: Future[Any]) -> list[Any]:
+    try:
+        return list(results.result())
+    except ModuleNotFoundError as error:  # A worker may take a task before it is checked, or lack a dependency.
+        raise _not_installed(error.name) from error
+
+
+def _not_installed(module: str | None) -> UsageError:
+    return UsageError(f"Some workers have no {module}. Install it in their environment.")
+
+
+async def _can_see(location: Location) -> bool:
+    """In a thread, since a worker whose event loop waits for storage sends no heartbeat."""
+    with reporting_faults():
+        return await asyncio.to_thread(retrying, location.exists)
+
 
 # A lambda travels by value, so the scheduler needs no mlbatch to run it.
-_RUNNING_WORKERS = lambda dask_scheduler: len(dask_scheduler.running)  # noqa: E731
+_RUNNING_WORKERS = lambda dask_scheduler: {each.address: each.nthreads for each in dask_scheduler.running}  # noqa: E731
 _FINISHED = lambda keys, dask_scheduler: sum(  # noqa: E731
     getattr(dask_scheduler.tasks.get(key), "state", "") in ("memory", "released") for key in keys
 )
@@ -112,6 +183,11 @@ def cluster_engine(
             ) from error
         except (CommClosedError, CancelledError) as error:
             raise RunError(f"Lost the cluster: {error}") from error
+        except Exception as error:
+            if client.status == "running" or isinstance(error, MlbatchError):
+                raise
+            # Dask closes a client that has lost its scheduler, and each later call fails in its own way.
+            raise RunError("Lost the cluster: the connection to its scheduler is closed.") from error
 
 
 def _connect(scheduler: Any, timeout: float) -> Client:
