@@ -7,10 +7,13 @@ from mlbatch.engine.graph import Engine, R
 
 
 class InlineEngine(Engine):
-    workers = threads_per_process = fewest_rounds = 1
+    fewest_rounds = 1
 
     def __init__(self) -> None:
         super().__init__(progress=None)
+
+    def threads_of_processes(self) -> list[int]:
+        return [1]
 
     def map(self, stage: str, function: Callable[..., R], items: Sequence[Any], shared: Any) -> list[R]:
         return [function(shared, item) for item in items]

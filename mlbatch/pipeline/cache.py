@@ -51,11 +51,8 @@ class Cache:
         return None
 
     def _open(self, key: str) -> zipfile.ZipFile | None:
-        try:
-            data = (self.folder / f"{key}{CACHE_ENDING}").read()
-        except FileNotFoundError:
-            return None
-        if data[:_DIGEST_BYTES] != _checksum(key, data[_DIGEST_BYTES:]):
+        data = (self.folder / f"{key}{CACHE_ENDING}").read_if_there()
+        if data is None or data[:_DIGEST_BYTES] != _checksum(key, data[_DIGEST_BYTES:]):
             return None
         return zipfile.ZipFile(io.BytesIO(data[_DIGEST_BYTES:]))
 

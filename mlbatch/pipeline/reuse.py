@@ -52,6 +52,7 @@ def with_cache(job: Job, engine: Engine, choose: StepChooser) -> tuple[Job, Whol
     without_statistics = replace(plan, recipe=replace(plan.recipe, whole=(), sliced=(), unbucketed=()))
     folder = Location.parse(job.settings.cache)
     cache = Cache(folder, without_statistics.fingerprint, _needed(plan.recipe, with_curves=False))
+    cache.folder.check_writable("--cache")
     cache.folder.make_folder()
     if engine.is_cluster:
         engine.check_visible(cache.marked(), "--cache")

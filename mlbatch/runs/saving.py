@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -27,11 +26,7 @@ _Files = Iterator[tuple[str, Iterable[bytes]]]
 def check_writable(folder: Location) -> None:
     if folder.info().is_file:
         raise UsageError(f"{folder} is a file, but a run is saved to a folder. For a file, redirect standard output.")
-    existing = folder
-    while not existing.root and not existing.exists():
-        existing = existing.parent
-    if not existing.root and not os.access(existing.path, os.W_OK):
-        raise UsageError(f"Cannot write to {existing}, so the run could not be saved.")
+    folder.check_writable("-o")
 
 
 def check_destination(folder: Location) -> None:

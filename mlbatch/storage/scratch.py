@@ -36,6 +36,7 @@ class ScratchFolder:
 
     def __init__(self, parent: str | None) -> None:
         base = Location.parse(parent or tempfile.gettempdir())
+        base.check_writable("--scratch")
         if base.root:
             self.location = base / f"{SCRATCH_PREFIX}{uuid.uuid4().hex}"
             self.location.make_folder()
@@ -52,7 +53,7 @@ def _remove(folder: Location, owner: int) -> None:
         return
     if folder.root:
         with suppress(OSError):
-            folder.system.delete_dir(folder.path)
+            folder.remove_folder()
         return
     # A cancelled task on a cluster may still drop a file in; after the rename it has nowhere to write.
     with suppress(OSError):
