@@ -76,7 +76,7 @@ def falling(world: World, months: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--months", type=int, default=100, help="for each line but the first, which has five times as many"
+        "--months", type=int, default=60, help="for each line but the first, which has five times as many"
     )
     months, usual = parser.parse_args().months, World()
     cases = [

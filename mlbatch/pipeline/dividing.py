@@ -15,6 +15,7 @@ from mlbatch.sources.table import File, Format, Partition
 from mlbatch.storage.locations import retrying
 
 _SMALLEST_SHARD, _LARGEST_SHARD = 1 << 20, 1 << 24  # In bytes.
+_IN_CACHE = 1 << 22  # Where a spill costs nothing to open, joins are kept small enough for the processor's cache.
 _FEW_FOOTERS = 64  # Up to here the client reads them itself.
 
 
@@ -67,11 +68,15 @@ class Divider:
         ends = list(accumulate(map(sum, pack(zip(blocks, blocks), task_rows))))
         return [list(pair) for pair in zip(*(partitions.row_ranges(side, ends) for side in sides))]
 
-    def shard_tasks(self, spills: list[list[RowSpill]], budget: int) -> list[tuple[list[list[RowSpill]], int]]:
+    def shard_tasks(
+        self, spills: list[list[RowSpill]], budget: int, *, are_in_memory: bool
+    ) -> list[tuple[list[list[RowSpill]], int]]:
         """Shards are joined a few at a time. A task is its stretch of every spill, and its number of joins."""
         sizes = np.sum([spill.shard_bytes for side in spills for spill in side], axis=0)
         total, workers = int(sizes.sum()), self.engine.workers
-        join_bytes = max(_SMALLEST_SHARD, min(_LARGEST_SHARD, budget // 8, total // workers))
+        join_bytes = max(
+            _SMALLEST_SHARD, min(_IN_CACHE if are_in_memory else _LARGEST_SHARD, budget // 8, total // workers)
+        )
         joins = pack(enumerate(sizes.tolist()), join_bytes)
         task_bytes = partitions.task_bytes(total, workers, self.engine.fewest_rounds)
         tasks = pack(((shards, int(sizes[shards].sum())) for shards in joins), task_bytes)

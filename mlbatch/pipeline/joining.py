@@ -40,7 +40,9 @@ class Join:
         else:
             tables = self._spill(plan, range(len(plan.sides)))
         divider = self.stages.divider(plan, self.group.files)
-        items = divider.shard_tasks([table.spills for table in tables], plan.room.budget)
+        items = divider.shard_tasks(
+            [table.spills for table in tables], plan.room.budget, are_in_memory=plan.is_one_task
+        )
         counted = self.stages.fold("Joining", tasks.count_shards, items, plan)
         return merge_partials(plan.recipe.schemas, [counted, *(table.noted.without_ids() for table in tables)])
 

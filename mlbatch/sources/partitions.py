@@ -9,13 +9,18 @@ from typing import TypeVar
 from mlbatch.sources.table import File, Format, Partition, naming_faults
 
 _SMALLEST_TASK = 1 << 20
+_WORTHWHILE_TASK = 1 << 24
 _LARGEST_TASK = 1 << 28
 FileBlocks = tuple[File, list[int] | None]
 T = TypeVar("T")
 
 
 def task_bytes(total: int, workers: int, fewest_rounds: int) -> int:
-    """Few and equal tasks, in whole rounds of the workers: each one's counts must be merged, which may be many."""
+    """Few and equal tasks, in whole rounds of the workers: each one's counts must be merged, which may be many.
+
+    Past two rounds, tasks are made no smaller than is worth their own cost: a shuffle reads every spill for each.
+    """
+    fewest_rounds = min(fewest_rounds, max(2, total // (workers * _WORTHWHILE_TASK)))
     rounds = max(fewest_rounds, math.ceil(total / (workers * _LARGEST_TASK)))
     return max(_SMALLEST_TASK, total // (rounds * workers) + 1)
 

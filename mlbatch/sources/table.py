@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -137,7 +137,12 @@ class Chunk:
         if value is None:
             return pa.nulls(self.rows, pa.large_string())
         zeros = pa.Array.from_buffers(pa.int32(), self.rows, [None, pa.py_buffer(bytes(4 * self.rows))])
-        return pa.DictionaryArray.from_arrays(zeros, text_array([value]), safe=False)
+        return pa.DictionaryArray.from_arrays(zeros, _dictionary_of_one(value), safe=False)
+
+
+@lru_cache(maxsize=64)
+def _dictionary_of_one(text: str) -> pa.Array:
+    return text_array([text])
 
 
 @dataclass(frozen=True)

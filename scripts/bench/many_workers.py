@@ -59,6 +59,5 @@ if __name__ == "__main__":
     few, many = seconds_by_job(2), seconds_by_job(24)
     print("| Job | 2 workers, s | 24 workers, s | Ratio | Idling on 24, s |\n|:--|--:|--:|--:|--:|")
     for name in JOBS:
-        print(
-            f"| {name} | {few[name][0]:.1f} | {many[name][0]:.1f} | {many[name][0] / few[name][0]:.2f} | {many[name][1]:.1f} |"
-        )
+        (on_few, _), (on_many, idling) = few[name], many[name]
+        print(f"| {name} | {on_few:.1f} | {on_many:.1f} | {on_many / on_few:.2f} | {idling:.1f} |")
