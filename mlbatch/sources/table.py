@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +18,7 @@ from mlbatch.sources.projection import Computed, Lookout, Projection, dead_ends_
 from mlbatch.sources.sizes import even_cuts
 from mlbatch.sources.text_types import TextType
 from mlbatch.storage.locations import Location, is_transfer_fault
+from mlbatch.storage.refusals import is_denied
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,12 @@ class Chunk:
         if value is None:
             return pa.nulls(self.rows, pa.large_string())
         zeros = pa.Array.from_buffers(pa.int32(), self.rows, [None, pa.py_buffer(bytes(4 * self.rows))])
-        return pa.DictionaryArray.from_arrays(zeros, text_array([value]), safe=False)
+        return pa.DictionaryArray.from_arrays(zeros, _dictionary_of_one(value), safe=False)
+
+
+@lru_cache(maxsize=64)
+def _dictionary_of_one(text: str) -> pa.Array:
+    return text_array([text])
 
 
 @dataclass(frozen=True)
@@ -269,6 +275,8 @@ def naming_faults(file: File) -> Iterator[None]:
             f"{file.name} is not text in the expected encoding ({error}). Save it as UTF-8, or give --encoding."
         ) from None
     except (OSError, pa.ArrowException, pl.exceptions.PolarsError, DataError) as error:
+        if isinstance(error, OSError) and is_denied(error) and file.name not in str(error):
+            raise PermissionError(f"{file.name}: {error}") from error  # S3 does not say which object it denied.
         if is_transfer_fault(error) or isinstance(error, MemoryError):
             raise
         file.check_unchanged()  # A file that is being replaced looks damaged.
