@@ -11,7 +11,7 @@ from typing import Any
 
 from mlbatch.errors import UsageError, suggestion
 
-INPUT_FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl", "npy", "libsvm", "trec", "delta")
+INPUT_FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl", "npy", "libsvm", "trec", "delta", "iceberg")
 OUTPUT_FORMATS = ("table", "json", "markdown", "csv", "html", "prometheus")
 ONLY_FOR_TRENDS = ("time", "every", "window", "alert", "min_change", "false_alarms")
 NOT_FOR_TUNING = (

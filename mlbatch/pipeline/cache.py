@@ -35,7 +35,7 @@ class Cache:
     needed: Mapping[str, str]  # By a statistic's path in an entry: its declaration.
 
     def key(self, files: Sequence[File], *more: object) -> str:
-        versions = [(file.name, file.version, file.keys) for file in files]
+        versions = [(file.name, file.version, file.keys, file.edits) for file in files]
         return digest((build_id(), self.fingerprint, versions, more))
 
     def _beside(self, key: str) -> str:

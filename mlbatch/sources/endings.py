@@ -10,7 +10,7 @@ from mlbatch.sources.formats.streams import open_bytes
 from mlbatch.sources.table import File, naming_faults
 
 _FORMATS = {
-    **{name.value: name for name in FormatName if name is not FormatName.DELTA},
+    **{name.value: name for name in FormatName if name not in (FormatName.DELTA, FormatName.ICEBERG)},
     **dict.fromkeys(("", "pq", "parq", "pqt"), FormatName.PARQUET),
     **dict.fromkeys(("feather", "ipc", "arrows"), FormatName.ARROW),
     **dict.fromkeys(("ndjson", "json"), FormatName.JSONL),

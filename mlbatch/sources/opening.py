@@ -13,10 +13,10 @@ from mlbatch.sources.copies import refuse_copies
 from mlbatch.sources.endings import choose_format
 from mlbatch.sources.formats.arrow import ArrowFormat
 from mlbatch.sources.formats.delimited import DelimitedFormat
-from mlbatch.sources.formats.delta import open_delta
 from mlbatch.sources.formats.header import HeaderFinder
 from mlbatch.sources.formats.jsonl import JsonLinesFormat
 from mlbatch.sources.formats.libsvm import LibsvmFormat
+from mlbatch.sources.formats.logged import open_logged
 from mlbatch.sources.formats.matrices import NpyFormat
 from mlbatch.sources.formats.memory import table_in_memory
 from mlbatch.sources.formats.names import FormatName
@@ -64,9 +64,8 @@ class Opener:
     def _list(self, path: str, is_truth: bool) -> tuple[Format, list[File], list[File], dict[str, TextType]]:
         """The format, its files, the other files, and the types that a log gives the folder keys."""
         given = (self.settings.truth_format if is_truth else None) or self.settings.input_format
-        if given == FormatName.DELTA:
-            delta = open_delta(path)
-            return delta.format, delta.files, [], delta.key_types
+        if (logged := open_logged(path, given)) is not None:
+            return logged.format, logged.files, [], logged.key_types
         listing = list_files(path)
         choice = choose_format(listing.files, given, "--truth-format" if is_truth else "--input-format")
         refuse_copies(listing.base.path, choice.files)

@@ -29,6 +29,8 @@ class File:
     modified: int = 0  # In seconds.
     version: str | None = None
     keys: dict[str, str | None] = field(default_factory=dict)  # Hive partition values.
+    # What a table's log says of its rows, such as which are deleted. Its repr is a part of the file's key in the cache.
+    edits: Any = None
     data: Any = None  # An object in memory, in place of a location.
     first_row: int = 0  # Where that object starts in what the user passed.
 

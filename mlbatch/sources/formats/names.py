@@ -13,3 +13,4 @@ class FormatName(StrEnum):
     LIBSVM = auto()
     TREC = auto()
     DELTA = auto()
+    ICEBERG = auto()
