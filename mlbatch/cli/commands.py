@@ -10,7 +10,7 @@ import typer
 import mlbatch
 from mlbatch.cli import console
 from mlbatch.cli.options import StrictCommand, flag_of, gather, with_settings
-from mlbatch.settings import NOT_FOR_TRENDS, NOT_FOR_TUNING, ONLY_FOR_TRENDS, OUTPUT_FORMATS, Settings, choice, parsed
+from mlbatch.settings import NOT_FOR_TRENDS, NOT_FOR_TUNING, ONLY_FOR_TRENDS, OUTPUT_FORMATS, choice, parsed
 
 _LOOK: dict[str, Any] = {
     "no_args_is_help": True,
@@ -111,18 +111,15 @@ def inspect(
     config: Config = None,
     **flags: Any,
 ) -> None:
-    """Show the files, columns and layouts that evaluate would use."""
+    """Show how the files would be read, their nested fields, and the command to run."""
     with console.session():
         paths, options = _inputs(predictions, labels, config, flags)
-        from mlbatch.cli.describe import describe_job, job_text
-        from mlbatch.pipeline.plan import plan_job
-        from mlbatch.pipeline.tables import open_tables
+        from mlbatch.cli.inspecting import inspect_job, job_text
         from mlbatch.storage.locations import reporting_faults
 
         options.pop("format", None)
         with reporting_faults():
-            settings = Settings.parse(options)
-            description = describe_job(plan_job(open_tables(paths, settings), settings))
+            description = inspect_job(paths, options)
         console.write(_as_json(description, format) or job_text(description))
 
 

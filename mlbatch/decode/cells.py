@@ -104,6 +104,10 @@ def _prove_plain(cells: pl.Series, style: Cells) -> None:
     others = "".join(mark for mark in SEPARATORS if mark != style.separator)
     problem = "found {}, which is not written like the other cells. Give --separator"
     _refuse_cells(cells.str.contains(BRACKETED) | cells.str.contains(WRAPPED), cells, problem)
+    if style.is_lenient:
+        _refuse_cells(
+            cells.str.contains(f"[{others}]") & cells.str.strip_chars().str.contains(r"[\n\r]"), cells, problem
+        )
     if (odd := cells.str.contains(f"[{others}]")).any():  # It is no policy's business: the separator is in doubt.
         raise BadCell(row := first_true(odd.to_numpy()), problem.format(quoted(cells[row])))
 

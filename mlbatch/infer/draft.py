@@ -59,9 +59,14 @@ class Draft:
         return [*selected, *self.partners.values()]
 
     @property
-    def taken(self) -> set[str]:
+    def used(self) -> set[str]:
         extras = filter(None, (self.weight, self.unit))
-        return {*self.ids, *self.sliced, *extras, *self.label_columns, *self.table.keys, *self.table.nested.values()}
+        return {*self.ids, *self.sliced, *extras, *self.label_columns, *self.table.keys}
+
+    @property
+    def taken(self) -> set[str]:
+        """With the columns that nested fields lie in."""
+        return self.used.union(self.table.nested.values())
 
     @property
     def unused_columns(self) -> list[str]:
@@ -94,4 +99,4 @@ class Draft:
     def sample(self) -> Sample:
         """Of all the columns that have been handed out."""
         listlike = [selection.columns[0] for selection in self.selections.values() if not selection.labels]
-        return self.sampler.sample(sorted(self.taken), cells=[*listlike, *self.partners.values()])
+        return self.sampler.sample(sorted(self.used), cells=[*listlike, *self.partners.values()])

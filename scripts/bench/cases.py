@@ -29,6 +29,7 @@ SMALL = Data("ids", 24 * M)
 DAYS = Data("names", 20 * M, file_rows=500 * K, pairing="days", slices=50)
 SAMPLED_DAYS = Data("names", 80 * M, file_rows=2 * M, pairing="sampled days")
 TIMED = Data("ids", 40 * M, timed=True)
+FEWER_NAMES = replace(NAMES, rows=48 * M)
 BY_DAY = "--id day --id id --missing-truth skip"
 
 CASES = [
@@ -119,6 +120,14 @@ CASES = [
     Case("scores: calibration error", DENSE, "-m ece", ("numpy-calibration",)),
     Case("scores: thresholded", DENSE, "-m chou"),
     Case("scores: top 40 of 500,000", TOP, f"--score-labels top {AT_FIVE}", ("napkinxc",)),
+    Case("means: the plain run", FEWER_NAMES),
+    Case("means: nested paths", replace(FEWER_NAMES, layout="nested"), "--truth row.y_true --pred row.y_pred"),
+    Case("means: --relabel", FEWER_NAMES, "--relabel upper(label)"),
+    Case("means: --label-map", FEWER_NAMES, "--label-map scripts/bench/label-map.csv"),
+    Case("means: --derive", FEWER_NAMES, "--derive many=array_length(y_true)>3 --by many"),
+    Case("means: --outside-vocabulary", SMALL, "--num-labels 1000 --outside-vocabulary wrong"),
+    Case("means: JSON cells, --unparsable", Data("json cells", 6 * M), "--unparsable empty"),
+    Case("means: a field of JSON in text", Data("answers", 2 * M), "--pred answer.labels --unparsable empty"),
     Case("nightly: one new day of 40", DAYS, BY_DAY, through="new day"),
     Case(
         "nightly: the same, a trend of 50 slices",
