@@ -17,6 +17,7 @@ class Kind(Enum):
 
 MUST_AGREE_TO_COMPARE = (Kind.DATA, Kind.FINISH)
 _ALWAYS_BINDS = object()
+_ONLY_IF_USED = ("relabel", "label_map", "derive", "derived_groups", "outside_vocabulary", "unparsable")  # In the JSON.
 NOT_YET_KNOWN = "not yet read"
 
 
@@ -87,13 +88,18 @@ class Conventions:
         return self.missing_truth is not Policy.ERROR or self.nulls is not Policy.ERROR
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: _as_json(value) for name, value in vars(self).items()}
+        unused = [
+            each.name
+            for each in fields(self)
+            if each.name in _ONLY_IF_USED and getattr(self, each.name) == each.default
+        ]
+        return {name: _as_json(value) for name, value in vars(self).items() if name not in unused}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Conventions":
         values: dict[str, Any] = {}
         for each in fields(cls):
-            value = stored.get(each.name, each.default)  # An older run lacks the later options.
+            value = stored.get(each.name, each.default) if each.name in _ONLY_IF_USED else stored[each.name]
             if isinstance(each.default, Enum):
                 value = type(each.default)(str(value))
             values[each.name] = tuple(value) if isinstance(value, list) else value

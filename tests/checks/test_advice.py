@@ -75,7 +75,7 @@ REFUSALS = {
     },
     "R's vectors": printed(lambda row: f"c({', '.join(map(json.dumps, row))})"),
     "Scala's arrays": printed(lambda row: f"WrappedArray({', '.join(row)})"),
-    "NumPy's repr": printed(lambda row: f"array({row})"),
+    "a frozen set's repr": printed(lambda row: f"frozenset({row})"),
     "angle brackets": printed(lambda row: "".join(f"<{name}>" for name in row)),
     "quotes with no brackets": printed(lambda row: ", ".join(map(repr, row))),
     "a plain prefix": misspelt("disjoint", "is{}".format),
