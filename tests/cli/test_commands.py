@@ -47,7 +47,7 @@ def test_inspect_and_metrics(folder):
         (["--gate", "map>1"], 3),
         (["--num-labels", "3"], 4),
         (["--where", "id < 0"], 5),
-        (["--scratch", "data/part-0.parquet/x"], 1),
+        (["--scratch", "data/part-0.parquet/x"], 2),
     ],
 )
 def test_exit_codes(folder, arguments, code):
