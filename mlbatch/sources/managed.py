@@ -15,7 +15,9 @@ _LOG_FOLDERS = {
     "_delta_log": ("a Delta table", "Give the table's own folder, with --input-format delta."),
     ".hoodie": ("a Hudi table", _EXPORT),
 }
-_ICEBERG_METADATA = re.compile(r"(?:v\d+|\d+-[\w-]+)(?:\.gz)?\.metadata\.json(?:\.gz)?")
+ICEBERG_NAMES = "the table's present metadata file, or its name in a catalogue as CATALOGUE.NAMESPACE.TABLE"
+_AS_ICEBERG = f"With --input-format iceberg, give {ICEBERG_NAMES}."
+_ICEBERG_METADATA = re.compile(r"(?:v(\d+)|(\d+)-[\w-]+)(?:\.gz)?\.metadata\.json(?:\.gz)?")
 _SPARK_LOG = "_spark_metadata"
 MARKERS = (*_LOG_FOLDERS, _SPARK_LOG)
 
@@ -31,7 +33,7 @@ def refuse_tables(base: Location, files: list[File], markers: set[Location]) -> 
     """Refuses files that lie in a table which keeps old rows. Returns the logs that are left: Spark's."""
     for file in files:
         if _is_iceberg_metadata(file.place):
-            raise _keeps_old_rows(file.place.parent.parent, "an Iceberg table", _EXPORT)
+            raise _keeps_old_rows(file.place.parent.parent, "an Iceberg table", _AS_ICEBERG)
     logs = sorted(markers | set(_markers_above(base, files)), key=str)
     for log in logs:
         if log.name in _LOG_FOLDERS:
@@ -43,8 +45,14 @@ def _keeps_old_rows(folder: Location, what: str, way_out: str) -> DataError:
     return DataError(f"{folder} holds {what}, whose files keep replaced and deleted rows. {way_out}")
 
 
+def iceberg_version(name: str) -> int | None:
+    """The number in the name of a metadata file; None for any other name."""
+    match = _ICEBERG_METADATA.fullmatch(name)
+    return int(match[1] or match[2]) if match else None
+
+
 def _is_iceberg_metadata(location: Location) -> bool:
-    return bool(_ICEBERG_METADATA.fullmatch(location.name)) and location.parent.name == "metadata"
+    return iceberg_version(location.name) is not None and location.parent.name == "metadata"
 
 
 def _markers_above(base: Location, files: list[File]) -> Iterator[Location]:
@@ -60,7 +68,7 @@ def _markers_in(folder: Location) -> list[Location]:
     try:
         metadata = folder / "metadata"
         if metadata.is_folder() and any(_is_iceberg_metadata(metadata / i.base_name) for i in metadata.children()):
-            raise _keeps_old_rows(folder, "an Iceberg table", _EXPORT)
+            raise _keeps_old_rows(folder, "an Iceberg table", _AS_ICEBERG)
         return [folder / name for name in MARKERS if (folder / name).is_folder()]
     except OSError as error:
         # A parent that we may not list is no table of ours. Any other fault leaves the question open.
