@@ -161,7 +161,7 @@ def test_delta_gives_the_live_rows(tmp_path):
     deltalake.DeltaTable(tmp_path).alter.add_feature(
         deltalake.TableFeatures.DeletionVectors, allow_protocol_versions_increase=True
     )
-    refused(4, "deletionVectors", tmp_path, input_format="delta")
+    assert figures(tmp_path, input_format="delta", **OPTIONS | {"where": None}) == figures(places, **OPTIONS)
 
 
 CLEAN = 'id,y_true,y_pred,w\n1,"café,b",café,0.5\n2,b,,1.25\n3,,b,2\n'

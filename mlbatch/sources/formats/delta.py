@@ -1,88 +1,63 @@
-"""Delta tables: the log says which files are live, and what the columns are."""
+"""Delta tables: the log says which files are live, which of their rows are deleted, and what the columns are."""
 
+import base64
 import json
 import re
+import string
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+import deltalake
 import polars as pl
 import pyarrow as pa
 
-from mlbatch.arrays import is_text
-from mlbatch.errors import DataError, NoRowsError, UsageError, listed
-from mlbatch.sources.formats.parquet import ParquetFormat
-from mlbatch.sources.listing import file_at
-from mlbatch.sources.projection import Lookout, Projection
-from mlbatch.sources.table import Description, File, Partition
-from mlbatch.sources.text_types import TextType
+from mlbatch.errors import DataError, UsageError, listed
+from mlbatch.sources.formats.deletions import Deletions, InlineBitmap, StoredBitmap
+from mlbatch.sources.formats.logged_fields import LoggedField, Origin
+from mlbatch.sources.formats.logged_parquet import Edits
+from mlbatch.sources.formats.logged_table import LoggedTable, logged_table, options_of, whole_path
 from mlbatch.storage.locations import Location
 
-_HARMLESS_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "typeWidening", "variantType"}
+_KNOWN_FEATURES = {
+    *("columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview"),
+    *("v2Checkpoint", "vacuumProtocolCheck", "variantType"),
+}
 _LOG = "_delta_log"
+_ACTION_COLUMNS = ("path", "modification_time", "partition", "deletion_vector")
+# Z85 is Base85 with other digits.
+_Z85_TO_BASE85 = str.maketrans(
+    string.digits + string.ascii_lowercase + string.ascii_uppercase + ".-:+=^!/*?&<>()[]{}@%$#",
+    string.digits + string.ascii_uppercase + string.ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~",
+)
+_UUID_DIGITS = 20
 
 
-@dataclass(frozen=True)
-class DeltaFormat(ParquetFormat):
-    """An old file lacks the columns that were added later, and may have narrower types."""
-
-    types: dict[str, pa.DataType] = field(default_factory=dict)
-
-    def describe(self, file: File) -> Description:
-        return Description(pa.schema(self.types))
-
-    def read(self, partition: Partition, projection: Projection) -> Iterator[pa.RecordBatch]:
-        lenient = replace(projection, optional=frozenset(projection.names), lookout=Lookout(), paths={})
-        for batch in super().read(partition, lenient):
-            columns = [_widened(column, self.types[name]) for name, column in zip(projection.names, batch.columns)]
-            yield pa.RecordBatch.from_arrays(columns, projection.names)
-
-
-def _widened(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    if pa.types.is_null(column.type):
-        return pa.nulls(len(column), kind)
-    return column if _leaves(column.type) == _leaves(kind) else column.cast(kind)
-
-
-def _leaves(kind: pa.DataType) -> list[pa.DataType]:
-    if kind.num_fields:
-        return [leaf for place in range(kind.num_fields) for leaf in _leaves(kind.field(place).type)]
-    return [pa.string() if is_text(kind) else kind]
-
-
-@dataclass(frozen=True)
-class DeltaTable:
-    format: DeltaFormat
-    files: list[File]
-    key_types: dict[str, TextType]
-
-
-def open_delta(path: str) -> DeltaTable:
-    try:
-        import deltalake
-    except ImportError:
-        raise UsageError("Delta tables need the deltalake package. Install mlbatch with its 'delta' extra.") from None
+def open_delta(path: str) -> LoggedTable:
     folder = Location.parse(path)
     if not (folder / _LOG).exists():
         raise UsageError(f"{folder} is not a Delta table: it has no _delta_log folder.")
     try:
         with _local_log(folder) as local:
             table = deltalake.DeltaTable(local)
-            _refuse_features(table, folder)
-            actions = pl.DataFrame(table.get_add_actions(flatten=True)).sort("modification_time", "path")
-            schema, keys = pa.schema(table.schema().to_arrow()), table.metadata().partition_columns
-    except deltalake.exceptions.DeltaError as error:
+            _refuse_unknown_features(table, folder)
+            actions, keys = _live_actions(table), table.metadata().partition_columns
+            origin_of = partial(_origin, mode=_mapping_mode(table))
+            columns = [LoggedField.of(column, origin_of) for column in pa.schema(table.schema().to_arrow())]
+        vectors = actions.get_column("deletion_vector", default=pl.repeat(None, len(actions), eager=True))
+        edits = [Edits((_deletions(vector, folder),) if vector else ()) for vector in vectors]
+    except (deltalake.exceptions.DeltaError, ValueError) as error:
         raise DataError(f"Cannot read the Delta log in {folder}: {error}") from None
-    if actions.is_empty():
-        raise NoRowsError(f"{folder} holds no live rows.")
-    values = actions.select("path", *(pl.col(f"partition.{key}").cast(pl.String) for key in keys))
-    return DeltaTable(
-        format=DeltaFormat(types={column.name: column.type for column in schema if column.name not in keys}),
-        files=[replace(_live_file(name, folder), keys=dict(zip(keys, row))) for name, *row in values.rows()],
-        key_types={key: _key_type(schema.field(key).type) for key in keys},
+    return logged_table(
+        str(folder),
+        columns=columns,
+        places=[_place(uri, folder) for uri in actions["path"]],
+        edits=edits,
+        keys={key: actions["partition"].struct.field(key).to_arrow() for key in keys if len(actions)},
     )
 
 
@@ -106,43 +81,59 @@ def _local_log(folder: Location) -> Iterator[str]:
         yield local
 
 
-def _refuse_features(table: Any, folder: Location) -> None:
-    features = set(table.protocol().reader_features or ()) - _HARMLESS_FEATURES - {"columnMapping"}
-    if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
-        features.add("columnMapping")
-    if features:
+def _refuse_unknown_features(table: Any, folder: Location) -> None:
+    if features := set(table.protocol().reader_features or ()) - _KNOWN_FEATURES:
         raise DataError(
-            f"{folder} uses {listed(sorted(features))}, so its files do not hold its rows as they are. "
+            f"{folder} uses {listed(sorted(features))}, which mlbatch cannot read. "
             "Export the current rows to plain Parquet first."
         )
 
 
-def _live_file(uri: str, folder: Location) -> File:
-    place = _place(uri, folder)
-    try:
-        return file_at(place)
-    except FileNotFoundError:
-        raise DataError(
-            f"The Delta log in {folder} lists {place}, which is not there. Restore the file, or repair the table."
-        ) from None
+def _live_actions(table: Any) -> pl.DataFrame:
+    """One row for each live file, oldest first."""
+    actions = pa.table(table.get_add_actions())
+    needed = actions.select([name for name in _ACTION_COLUMNS if name in actions.column_names])
+    return pl.DataFrame(needed).sort("modification_time", "path")
+
+
+def _mapping_mode(table: Any) -> str:
+    """The setting counts only where the protocol allows for it."""
+    protocol = table.protocol()
+    is_allowed = protocol.min_reader_version == 2 or "columnMapping" in (protocol.reader_features or ())
+    return str(table.metadata().configuration.get("delta.columnMapping.mode", "none")).lower() if is_allowed else "none"
+
+
+def _origin(field: pa.Field, mode: str) -> Origin:
+    """A list's item and a map's key and value are never mapped."""
+    notes = field.metadata or {}
+    if mode == "id" and (id := notes.get(b"delta.columnMapping.id")):
+        return Origin(id=int(id))
+    if mode == "name" and (name := notes.get(b"delta.columnMapping.physicalName")):
+        return Origin(names=(name.decode(),))
+    return Origin(names=(field.name,))
+
+
+def _deletions(vector: dict[str, Any], folder: Location) -> Deletions:
+    text, size, count = vector["pathOrInlineDv"], vector["sizeInBytes"], vector["cardinality"]
+    match vector["storageType"]:
+        case "i":
+            return InlineBitmap(log=folder / _LOG, data=_from_z85(text)[:size], count=count)
+        case "p":
+            location = _place(text, folder)
+        case "u":
+            prefix, name = text[:-_UUID_DIGITS], uuid.UUID(bytes=_from_z85(text[-_UUID_DIGITS:]))
+            location = (folder / prefix) / f"deletion_vector_{name}.bin"
+        case other:
+            raise ValueError(f"a deletion vector has the unknown storage type {other!r}")
+    return StoredBitmap(location=location, offset=vector["offset"] or 0, size=size, count=count)
+
+
+def _from_z85(text: str) -> bytes:
+    return base64.b85decode(text.translate(_Z85_TO_BASE85))
 
 
 def _place(uri: str, folder: Location) -> Location:
     """The log's paths are URIs, most often relative to the table."""
-    if uri.startswith("file:"):
-        return Location("/" + unquote(uri.removeprefix("file:")).lstrip("/"))
-    if "://" not in uri:
-        return folder / unquote(uri)
-    return Location.parse(unquote(uri) + "".join(folder.root.partition("?")[1:]))  # On the table's own endpoint.
-
-
-def _key_type(kind: pa.DataType) -> TextType:
-    if pa.types.is_timestamp(kind):
-        return TextType.ZONED if kind.tz else TextType.TIMESTAMP
-    tests = {
-        TextType.WHOLE: pa.types.is_integer(kind),
-        TextType.NUMBER: pa.types.is_floating(kind) or pa.types.is_decimal(kind),
-        TextType.BOOLEAN: pa.types.is_boolean(kind),
-        TextType.DATE: pa.types.is_date(kind),
-    }
-    return next((key_type for key_type, holds in tests.items() if holds), TextType.TEXT)
+    if uri.startswith("file:") or "://" in uri:
+        return whole_path(unquote(uri), options_of(folder))
+    return folder / unquote(uri)
