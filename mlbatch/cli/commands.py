@@ -3,7 +3,8 @@
 import json
 import os
 import shlex
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -24,6 +25,7 @@ app = typer.Typer(
 libsvm = typer.Typer(help="Stand-ins for LIBSVM's trans_class.py and measure.py.", **_LOOK)
 app.add_typer(libsvm, name="libsvm")
 
+Shown = TypeVar("Shown", "mlbatch.Result", "mlbatch.Trend")
 Predictions = Annotated[str | None, typer.Argument(help="A file, folder, quoted glob or URI.", show_default=False)]
 Labels = Annotated[str | None, typer.Argument(help="The truth, if it has a table of its own.", show_default=False)]
 Config = Annotated[
@@ -61,6 +63,14 @@ def _inputs(
     return [path for name in ("predictions", "labels") if (path := options.pop(name, None))], options
 
 
+def _run_and_show(function: Callable[..., Shown], paths: list[Any], options: dict[str, Any]) -> Shown:
+    format = console.output_format(options.pop("format", None))
+    with console.progress_bar() as progress:
+        outcome = function(*paths, progress=progress, **options)
+    console.show(outcome, format)
+    return outcome
+
+
 @app.command(cls=StrictCommand)
 @with_settings(without=ONLY_FOR_TRENDS)
 def evaluate(
@@ -68,12 +78,8 @@ def evaluate(
 ) -> None:
     """Evaluate predictions against their labels."""
     with console.session():
-        paths, options = _inputs(predictions, labels, config, flags | {"format": format})
-        format = console.output_format(options.pop("format", None))
-        with console.progress_bar() as progress:
-            result = mlbatch.evaluate(*paths, progress=progress, **options)
-        console.show(result, format)
-        console.exit_on_failed_gates(result)
+        inputs = _inputs(predictions, labels, config, flags | {"format": format})
+        console.exit_on_failed_gates(_run_and_show(mlbatch.evaluate, *inputs))
 
 
 @app.command(cls=StrictCommand)
@@ -83,12 +89,8 @@ def trend(
 ) -> None:
     """Follow the metrics over time, and alert on a change that lasts."""
     with console.session():
-        paths, options = _inputs(predictions, labels, config, flags | {"format": format})
-        format = console.output_format(options.pop("format", None))
-        with console.progress_bar() as progress:
-            history = mlbatch.trend(*paths, progress=progress, **options)
-        console.show(history, format)
-        console.exit_on_alerts(history)
+        inputs = _inputs(predictions, labels, config, flags | {"format": format})
+        console.exit_on_alerts(_run_and_show(mlbatch.trend, *inputs))
 
 
 @app.command(cls=StrictCommand)
