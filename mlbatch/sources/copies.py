@@ -4,15 +4,17 @@ import os
 import re
 
 from mlbatch.errors import DataError
+from mlbatch.sources.formats.streams import COMPRESSIONS
 from mlbatch.sources.table import File
 
 _WAY_OUT = "Remove one, or give a glob that matches only the files to evaluate."
 _COPY_FOLDERS = ("backup", "backups", "bak", "old", "copy")
 # What file managers, browsers and people add to the name of a copy.
 _COPY_MARK = re.compile(
-    r"^copy of |\.gz$|~$| ?\(\d+\)(?=\.|$)|[ ._-]+\(?(?:copy|backup|bak|old|orig)\)?(?: ?\(?\d+\)?)?(?=\.|$)",
+    r"^copy of |~$| ?\(\d+\)(?=\.|$)|[ ._-]+\(?(?:copy|backup|bak|old|orig)\)?(?: ?\(?\d+\)?)?(?=\.|$)",
     re.IGNORECASE,
 )
+_COMPRESSION = re.compile(rf"\.(?:{'|'.join(COMPRESSIONS)})$", re.IGNORECASE)
 
 
 def refuse_copies(base: str, files: list[File]) -> None:
@@ -43,7 +45,11 @@ def _refuse_same(real_paths: dict[str, str], noun: str) -> None:
 
 
 def _refuse_copied_names(base: str, files: list[File]) -> None:
-    paths = {file.place.path[len(base) :].lstrip("/"): file for file in files}
+    paths: dict[str, File] = {}  # As they would be once unpacked.
+    for file in files:
+        first = paths.setdefault(_COMPRESSION.sub("", file.place.path[len(base) :].lstrip("/")), file)
+        if first is not file:
+            raise _copy_error(file, first)
     originals: dict[str, str] = {}
     for name in {name for path in paths for name in path.split("/")}:
         # A Hive value such as `model=bert_old` is data, unless a backup's ending follows it.
@@ -61,6 +67,8 @@ def _refuse_copied_names(base: str, files: list[File]) -> None:
                 continue
             original = "/".join(filter(None, [*parts[:place], originals[name], *parts[place + 1 :]]))
             if twin := paths.get(original):
-                raise DataError(
-                    f"{file.name} seems to be a copy of {twin.name}, and would count its rows twice. {_WAY_OUT}"
-                )
+                raise _copy_error(file, twin)
+
+
+def _copy_error(copy: File, original: File) -> DataError:
+    return DataError(f"{copy.name} seems to be a copy of {original.name}, and would count its rows twice. {_WAY_OUT}")

@@ -49,7 +49,7 @@ def test_a_copied_folder_and_names_that_only_resemble_copies(tmp_path):
     refused(4, "seems to be a copy", tmp_path)
 
 
-@pytest.mark.parametrize("name", ["a.csv.gz", "b.csv.zst", "b.csv.1"])
+@pytest.mark.parametrize("name", ["a.csv.gz", "b.csv.xz", "b.csv.1"])
 def test_text_that_would_be_lost_or_doubled(tmp_path, name):
     for each in ("a.csv", "a.csv.md5", name):
         (tmp_path / each).write_text("y_true,y_pred\na,a\n")

@@ -9,7 +9,7 @@ import pyarrow as pa
 from mlbatch.errors import DataError
 from mlbatch.sources.formats.parquet import check_label_names, describe_schema
 from mlbatch.sources.formats.read_ahead import open_with_read_ahead
-from mlbatch.sources.formats.streams import is_gzipped, open_bytes
+from mlbatch.sources.formats.streams import is_compressed, open_bytes
 from mlbatch.sources.projection import Projection
 from mlbatch.sources.table import Description, File, Format, Partition
 
@@ -48,7 +48,7 @@ def _open(file: File) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
     if start.startswith(b"FEA1"):
         raise DataError(f"{file.name} is Feather of version 1, which cannot be streamed. Write it as version 2.")
     has_footer = start == _MAGIC
-    if has_footer and not is_gzipped(file):
+    if has_footer and not is_compressed(file):
         with open_with_read_ahead(file) as source:
             reader = pa.ipc.open_file(source, options=options)
             yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))

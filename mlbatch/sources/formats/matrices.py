@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from tokenize import TokenError
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from numpy.lib import format as npy
 from mlbatch.arrays import Array, to_arrow
 from mlbatch.errors import DataError
 from mlbatch.sources.formats.read_ahead import LARGEST_REQUEST
-from mlbatch.sources.formats.streams import is_gzipped, open_bytes
+from mlbatch.sources.formats.streams import is_compressed, open_bytes
 from mlbatch.sources.projection import CHUNK_CELLS, Projection
 from mlbatch.sources.table import Description, File, Format, Partition
 
@@ -60,7 +61,7 @@ class NpyFormat(Format):
             return describe_matrix(matrix.kind, matrix.width, self.is_truth, self.wants_scores)
 
     def blocks(self, file: File) -> list[int] | None:
-        if is_gzipped(file):
+        if is_compressed(file):
             return None
         with _open(file) as matrix:
             # Each task that has a part of a matrix stored by column must visit the whole file.
@@ -77,7 +78,7 @@ class NpyFormat(Format):
 class _StoredMatrix:
     file: File
     source: pa.NativeFile
-    origin: int  # The first number's byte, where the file is not gzipped.
+    origin: int  # The first number's byte, where the file is not compressed.
     rows: int
     width: int
     by_column: bool
@@ -90,16 +91,16 @@ class _StoredMatrix:
     @property
     def rows_at_once(self) -> int:
         """A remote file is read several chunks at a time, to save requests."""
-        if not self.file.place.root or is_gzipped(self.file):
+        if not self.file.place.root or is_compressed(self.file):
             return self.chunk_rows
         room = _REMOTE_COLUMNS if self.by_column else LARGEST_REQUEST
         return self.chunk_rows * max(1, room // (self.chunk_rows * self.width * self.kind.itemsize))
 
     def chunks(self, start: int, stop: int | None) -> Iterator[Array]:
         file = self.file
-        if self.by_column and is_gzipped(file):
-            raise DataError(f"{file.name} is stored column by column, which cannot be streamed. Unzip it.")
-        if not is_gzipped(file):
+        if self.by_column and is_compressed(file):
+            raise DataError(f"{file.name} is stored column by column, which cannot be streamed. Unpack it.")
+        if not is_compressed(file):
             _check_size(file, spare_bytes=file.size - self.origin - self.rows * self.width * self.kind.itemsize)
         step = self.chunk_rows if stop is None else self.rows_at_once  # A sample ends with its first chunk.
         stop = self.rows if stop is None else stop
@@ -108,7 +109,7 @@ class _StoredMatrix:
             held = self._by_columns(start, count) if self.by_column else self._by_rows(start, count)
             yield from (held[first : first + self.chunk_rows] for first in range(0, count, self.chunk_rows))
             start, step = start + count, self.rows_at_once
-        if is_gzipped(file):
+        if is_compressed(file):
             _check_size(file, spare_bytes=len(self.source.read(1)))
 
     def _by_rows(self, start: int, count: int) -> Array:
@@ -128,7 +129,7 @@ class _StoredMatrix:
         return columns.T
 
     def _numbers(self, first: int, count: int) -> Array:
-        if not is_gzipped(self.file):
+        if not is_compressed(self.file):
             self.source.seek(self.origin + first * self.kind.itemsize)
         data = self.source.read_buffer(count * self.kind.itemsize)
         if data.size < count * self.kind.itemsize:
@@ -138,11 +139,13 @@ class _StoredMatrix:
 
 @contextmanager
 def _open(file: File) -> Iterator[_StoredMatrix]:
-    with open_bytes(file) if is_gzipped(file) else file.place.open() as source:
+    with open_bytes(file) if is_compressed(file) else file.place.open() as source:
         # NumPy reads a header in three pieces, each of which would be a request.
-        header = source if is_gzipped(file) else pa.BufferReader(source.read(_LONGEST_HEADER))
-        (rows, width), by_column, kind = _read_header(header, file)
-        yield _StoredMatrix(file, source, 0 if is_gzipped(file) else header.tell(), rows, width, by_column, kind)
+        header = source if is_compressed(file) else pa.BufferReader(source.read(_LONGEST_HEADER))
+        shape, by_column, kind = read_npy_header(header)
+        check_matrix(shape, kind, file.name)
+        rows, width = shape
+        yield _StoredMatrix(file, source, 0 if is_compressed(file) else header.tell(), rows, width, by_column, kind)
 
 
 def _check_size(file: File, spare_bytes: int) -> None:
@@ -155,11 +158,11 @@ def _check_size(file: File, spare_bytes: int) -> None:
         )
 
 
-def _read_header(source: pa.NativeFile, file: File) -> tuple[tuple[int, ...], bool, np.dtype]:
+def read_npy_header(source: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The shape, whether the values lie column by column, and their type."""
     try:
         major, _ = npy.read_magic(source)
         shape, by_column, kind = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(source)
     except (ValueError, SyntaxError, TokenError, TypeError, IndexError, RecursionError) as error:
         raise OSError(f"its header is not NumPy's ({error})") from None
-    check_matrix(shape, kind, file.name)
     return shape, by_column, kind

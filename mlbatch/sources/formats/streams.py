@@ -1,4 +1,4 @@
-"""Files read from start to end, gzipped or not."""
+"""Files read from start to end, compressed or not."""
 
 import codecs
 import io
@@ -9,19 +9,35 @@ import polars as pl
 import pyarrow as pa
 
 from mlbatch.errors import DataError, UsageError, quoted
+from mlbatch.sources.formats.archives import only_member, open_archive
 from mlbatch.sources.formats.read_ahead import open_with_read_ahead
 from mlbatch.sources.table import File
 
 BLOCK = 1 << 22
 LONGEST_LINE = 1 << 27
+_CODECS = {"gz": "gzip", "zst": "zstd", "bz2": "bz2"}
+COMPRESSIONS = (*_CODECS, "zip")
 
 
-def is_gzipped(file: File) -> bool:
-    return file.place.name.lower().endswith(".gz")
+def compression_of(file: File) -> str | None:
+    """Its last ending, if that is one of COMPRESSIONS."""
+    _, dot, ending = file.place.name.lower().rpartition(".")
+    return ending if dot and ending in COMPRESSIONS else None
 
 
-def open_bytes(file: File) -> pa.NativeFile:
-    return pa.input_stream(open_with_read_ahead(file), compression="gzip" if is_gzipped(file) else None)
+def is_compressed(file: File) -> bool:
+    return compression_of(file) is not None
+
+
+@contextmanager
+def open_bytes(file: File) -> Iterator[pa.NativeFile]:
+    compression = compression_of(file)
+    if compression == "zip":
+        with open_archive(file) as archive, archive.open(only_member(archive, file)) as member:
+            yield pa.PythonFile(member, "r")
+    else:
+        with pa.input_stream(open_with_read_ahead(file), compression=_CODECS.get(compression or "")) as source:
+            yield source
 
 
 def _codec(encoding: str) -> str:
