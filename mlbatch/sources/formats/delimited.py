@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from mlbatch.settings import Quote
 from mlbatch.sources.boundary import Trust
 from mlbatch.sources.formats.header import BOM, Header, HeaderFinder
 from mlbatch.sources.formats.quoting import Block, RowCutter, quoting_advice
+from mlbatch.sources.formats.ragged import ragged_rows
 from mlbatch.sources.formats.streams import open_as_utf8
 from mlbatch.sources.projection import Projection, is_index
 from mlbatch.sources.table import Description, File, Format, Partition
@@ -31,10 +33,18 @@ class DelimitedFormat(Format):
     def describe(self, file: File) -> Description:
         header = self._header(file)
         notes = (f"{file.name}: passed over {header.title!r}, above the header.",) if header.title else ()
-        return Description(_schema(header), notes=notes)
+        implied = {"separator": header.delimiter} if self._is_ragged(header) else {}
+        return Description(_schema(header), implied, notes=notes)
+
+    def _is_ragged(self, header: Header) -> bool:
+        """A single column takes the whole line in any case."""
+        return self.finder.is_ragged and len(header.names) > 1
+
+    def _open(self, file: File) -> AbstractContextManager[pa.NativeFile]:
+        return open_as_utf8(file, self.encoding)
 
     def _header(self, file: File) -> Header:
-        with open_as_utf8(file, self.encoding) as source:
+        with self._open(file) as source:
             return self.finder.find(io.TextIOWrapper(source, "utf-8", newline=""), file.name)
 
     def read(self, partition: Partition, projection: Projection) -> Iterator[pa.RecordBatch]:
@@ -59,14 +69,18 @@ class DelimitedFormat(Format):
 
     def _batches(self, file: File, header: Header) -> Iterator[pa.RecordBatch]:
         cutter = RowCutter(file.name, header.delimiter, len(header.names), self.finder.quote)
-        with open_as_utf8(file, self.encoding) as source:
+        with self._open(file) as source:
             source.read(header.size)
             for block in cutter.blocks(source, max(1 << 21, min(1024 * header.longest_line, 1 << 22))):
-                try:
-                    rows = self._parsed(block, header, None)
-                except pa.ArrowInvalid:
-                    rows = self._parsed_with_care(block, header, file)
-                yield from rows.to_batches()
+                yield from self._rows(block, header, file).to_batches()
+
+    def _rows(self, block: Block, header: Header, file: File) -> pa.Table:
+        if self._is_ragged(header):
+            return ragged_rows(block, header.delimiter, len(header.names), self.finder.quote, file.name)
+        try:
+            return self._parsed(block, header, None)
+        except pa.ArrowInvalid:
+            return self._parsed_with_care(block, header, file)
 
     def _parsed_with_care(self, block: Block, header: Header, file: File) -> pa.Table:
         """Passes over lines of spaces, and names any other row of the wrong length."""
@@ -85,9 +99,11 @@ class DelimitedFormat(Format):
                 if '"' in row.text
                 else "Give each row all its cells, and quote"
             )
+            is_long = row.actual_columns > row.expected_columns
             raise DataError(
                 f"{file.name}: Expected {row.expected_columns} columns, got {row.actual_columns}, in the row "
                 f"{quoted(row.text)}. {advice} each cell that holds a {header.delimiter!r}."
+                + (" If labels run on to the end of each line, give --ragged." if is_long else "")
             )
         return rows
 
@@ -125,8 +141,8 @@ def _without_repeated_headers(batch: pa.RecordBatch, header: Header, file: File)
     cased = {spell(cell) for cell in header.cells for spell in (str, str.strip, str.lower, str.upper, str.title)}
     spellings = [form.format(name) for name in cased for form in ("{}", BOM + "{}", BOM + '"{}"')]
     could_be = np.ones(batch.num_rows, bool)
-    for column in batch.columns[:4]:
-        could_be &= to_numpy(pc.is_in(column, text_array(spellings)))
+    for place, column in enumerate(batch.columns[:4]):
+        could_be &= to_numpy(pc.is_in(pc.utf8_trim_whitespace(column) if place else column, text_array(spellings)))
         if not could_be.any():
             return batch
     suspects = np.flatnonzero(could_be)

@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from mlbatch.errors import DataError, listed
 from mlbatch.settings import Quote
@@ -41,6 +42,8 @@ class HeaderFinder:
     given_names: tuple[str, ...]
     usual_names: tuple[str, ...]  # Names and patterns that a header is likely to hold.
     quote: Quote | None
+    is_ragged: bool = False  # Whether rows may have more cells than the header.
+    other_delimiters: str = ",;\t|"
 
     def find(self, text: io.TextIOWrapper, file: str) -> Header:
         raw = [line for _ in range(_LINES) if (line := text.readline(_LONGEST_LINE))]
@@ -49,7 +52,7 @@ class HeaderFinder:
         lines = [line.removeprefix(BOM) for line in raw]
         # Only the header's own cells matter here, and the csv module refuses very long ones.
         clipped = [re.sub(r'[^,;\t|"\r\n]{1000,}', "x", line) for line in lines]
-        readings = {mark: self._rows(clipped, mark) for mark in dict.fromkeys(self.delimiter + ",;\t|")}
+        readings = {mark: self._rows(clipped, mark) for mark in dict.fromkeys(self.delimiter + self.other_delimiters)}
         delimiter = max(readings, key=lambda mark: self._fit(readings[mark]))
         rows = readings[delimiter]
         if not rows and len(raw) == _LINES and not self.given_names:
@@ -78,6 +81,7 @@ class HeaderFinder:
             delimiter=delimiter,
             quoting=csv.QUOTE_NONE if self.quote is Quote.NONE else csv.QUOTE_MINIMAL,
             escapechar="\\" if self.quote is Quote.BACKSLASH else None,
+            skipinitialspace=delimiter != "\t" and any(' "' in line for line in lines),
         )
         rows, first = [], 0
         try:
@@ -87,7 +91,20 @@ class HeaderFinder:
                 first = reader.line_num
         except csv.Error:
             pass  # A cell past the module's limit: the rows above it are enough to go by.
-        return rows
+        return self._cut_to_header(rows) if self.is_ragged else rows
+
+    def _cut_to_header(self, rows: list[_Row]) -> list[_Row]:
+        """Ragged rows, each as wide as the header: the row with the most familiar names, or else the first."""
+        headers = [row for row in rows if sum(bool(cell.strip()) for cell in row.cells) > 1]
+        if not headers:
+            return rows
+        header = max(headers, key=lambda row: min(self._familiar(row), 2))
+        width = len(self.given_names) or max(at for at, cell in enumerate(header.cells, 1) if cell.strip())
+        padding = [""] * width  # A row with no labels may end early.
+        return [
+            replace(row, cells=(row.cells + padding if row.first_line > header.first_line else row.cells)[:width])
+            for row in rows
+        ]
 
     def _familiar(self, row: _Row) -> int:
         """How many of the cells are names that the run looks for."""
@@ -128,6 +145,7 @@ class HeaderFinder:
     def _likeliest_header(self, rows: list[_Row]) -> _Row:
         """The first row that has a familiar name, if all that stands above it is plainly a title."""
         width = _usual_width(rows)
+        rows = self._from_last_comment(rows, width)
         for row, following in zip(rows, [*rows[1:], None]):
             is_full = _is_full(row.cells, width)
             names_needed = 1 if is_full else 2  # A title may hold one familiar word by chance.
@@ -140,6 +158,14 @@ class HeaderFinder:
                 break
         full = (row for row in rows if _is_full(row.cells, width))
         return next(full, rows[0])
+
+    def _from_last_comment(self, rows: list[_Row], width: int) -> list[_Row]:
+        """Of several `# ` lines at the top, the last may be the header, whatever the others look like."""
+        comments = list(takewhile(lambda row: row.cells[0].startswith("# "), rows))
+        is_header = comments and _is_full(comments[-1].cells, width)
+        if is_header and self._familiar(comments[-1]) >= max(map(self._familiar, comments)):
+            return rows[len(comments) - 1 :]
+        return rows
 
 
 def _uncommented(cell: str, place: int) -> str:

@@ -33,12 +33,12 @@ class RowCutter:
     quote: Quote | None  # None where the user did not say.
 
     def blocks(self, source: pa.NativeFile, size: int) -> Iterator[Block]:
-        text, doubtful, has_text_lines = b"", None, False
+        text, doubtful, has_text_lines = bytearray(), None, False
         while True:
             more = source.read(max(size, len(text)))
             if not (more or text):
                 break
-            text += more or b"\n"
+            text = text + (more or b"\n")  # Not in place: the last block may still be a view of it.
             end, still_open, misplaced, like_rows, like_text = self._scan(text)
             if misplaced >= 0:
                 raise self._stray(text, misplaced, "closes in the middle of a cell")
@@ -62,7 +62,7 @@ class RowCutter:
                 "plain text in this file, give --quote none; if the line breaks belong to the cell, --quote double."
             )
 
-    def _scan(self, text: bytes) -> tuple[int, int, int, int, int]:
+    def _scan(self, text: bytearray) -> tuple[int, int, int, int, int]:
         escapes = self.quote is Quote.BACKSLASH
         if self.quote is Quote.NONE or not (escapes or b'"' in text):
             line_feed = text.rfind(b"\n")
@@ -71,7 +71,7 @@ class RowCutter:
             return end, -1, -1, -1, -1  # With no quotes, there is none of the other places that `scan_quotes` finds.
         return scan_quotes(np.frombuffer(text, np.uint8), ord(self.delimiter), self.columns, escapes)
 
-    def _stray(self, text: bytes, start: int, problem: str) -> DataError:
+    def _stray(self, text: bytearray, start: int, problem: str) -> DataError:
         row = text[start : start + 1000].partition(b"\n")[0].decode(errors="replace")
         return DataError(
             f"{self.file}: the quote that starts {_excerpt(text, start)} {problem}. "
@@ -79,5 +79,5 @@ class RowCutter:
         )
 
 
-def _excerpt(text: bytes, start: int) -> str:
+def _excerpt(text: bytearray, start: int) -> str:
     return quoted(text[start : start + 50].decode(errors="replace"))
