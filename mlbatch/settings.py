@@ -11,7 +11,10 @@ from typing import Any
 
 from mlbatch.errors import UsageError, suggestion
 
-INPUT_FORMATS = ("parquet", "arrow", "csv", "tsv", "jsonl", "npy", "libsvm", "trec", "delta", "iceberg")
+INPUT_FORMATS = (
+    *("parquet", "arrow", "csv", "tsv", "jsonl", "json", "xlsx", "npy", "npz", "matrix"),
+    *("libsvm", "arff", "fasttext", "trec", "delta", "iceberg"),
+)
 OUTPUT_FORMATS = ("table", "json", "markdown", "csv", "html", "prometheus")
 ONLY_FOR_TRENDS = ("time", "every", "window", "alert", "min_change", "false_alarms")
 NOT_FOR_TUNING = (
@@ -234,6 +237,7 @@ class Settings:
     truth_columns: tuple[str, ...] = option(words, "A,B", "The same for the labels' file.", ())
     encoding: str = option(text, "NAME", "Text encoding of CSV and TSV files.", "utf-8")
     quote: Quote | None = member_of(Quote, "How a CSV or TSV file quotes its cells.")
+    ragged: bool = flag("A CSV's or TSV's last column takes the rest of the line, as labels.")
     derive: tuple[str, ...] = option(texts, "NAME=SQL", "A new column, from one table's others. Repeatable.", ())
     where: tuple[str, ...] = option(texts, "SQL", "Keep the rows that match. Repeatable.", ())
     accept: tuple[Check, ...] = option(checks, "CHECK", f"Overrule one of: {', '.join(Check)}. Repeatable.", ())
