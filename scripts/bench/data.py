@@ -3,9 +3,13 @@
 import gzip
 import os
 import shutil
+import zipfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import polars as pl
@@ -185,8 +189,8 @@ def write(data: Data, table: pa.Table, path: Path) -> None:
         )
         return
     frame = pl.DataFrame(table)
-    with gzip.open(path, "wb", 1) if data.format.endswith(".gz") else path.open("wb") as sink:
-        if data.format in ("csv", "csv.gz", "tsv"):
+    with _create(path) as sink:
+        if data.format.partition(".")[0] in ("csv", "tsv"):
             frame.write_csv(sink, separator="\t" if data.format == "tsv" else ",")
         elif data.format == "jsonl":
             frame.write_ndjson(sink)
@@ -194,12 +198,74 @@ def write(data: Data, table: pa.Table, path: Path) -> None:
             with pa.ipc.new_file(sink, table.schema) as writer:
                 writer.write_table(table, 65_536)
         elif data.format == "npy":
-            np.save(sink, table.column(0).chunk(0).values.to_numpy().reshape(len(table), -1))
+            np.save(sink, _as_matrix(table, 0))
+        elif data.format == "json":
+            frame.write_json(sink)
+        elif data.format == "xlsx":
+            _write_workbook(frame, sink)
+        elif data.format == "npz":
+            np.savez_compressed(sink, **{name: _as_matrix(table, name) for name in table.column_names})
+        elif data.format == "sparse.npz":
+            _write_sparse(table.column(0).chunk(0), data.labels, sink)
+        elif data.format == "matrix":
+            np.savetxt(sink, _as_matrix(table, 0))
         else:
+            sink.write(_header(data, frame).encode())
+            sink.flush()
             _as_lines(data, frame).write_csv(sink, include_header=False, quote_style="never")
 
 
+@contextmanager
+def _create(path: Path) -> Iterator[IO[bytes]]:
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive, archive.open(path.stem, "w") as sink:
+            yield sink
+    else:
+        create = pa.output_stream if path.suffix in (".zst", ".bz2") else lambda path: path.open("wb")
+        with gzip.open(path, "wb", 1) if path.suffix == ".gz" else create(path) as sink:
+            yield sink
+
+
+def _as_matrix(table: pa.Table, column: int | str) -> np.ndarray:
+    return table.column(column).chunk(0).values.to_numpy().reshape(len(table), -1)
+
+
+def _write_workbook(frame: pl.DataFrame, sink: IO[bytes]) -> None:
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(sink) as book:
+        sheet = book.add_worksheet()
+        for place, column in enumerate(frame):
+            sheet.write_column(0, place, [column.name, *column])
+
+
+def _write_sparse(lists: pa.Array, labels: int, sink: IO[bytes]) -> None:
+    from scipy import sparse
+
+    parts = np.ones(len(lists.values), np.float32), lists.values.to_numpy(), lists.offsets.to_numpy()
+    sparse.save_npz(sink, sparse.csr_array(parts, shape=(len(lists), labels)))
+
+
+def _header(data: Data, frame: pl.DataFrame) -> str:
+    if data.format.endswith("arff"):
+        return "@relation bench\n" + "".join(f"@attribute {name} {{0,1}}\n" for name in frame.columns) + "@data\n"
+    return f"id\t{frame.columns[0]}\n" if data.format == "ragged.tsv" else ""
+
+
 def _as_lines(data: Data, frame: pl.DataFrame) -> pl.DataFrame:
+    if data.format == "arff":
+        return frame
+    if data.format == "sparse.arff":
+        entries = [pl.when(pl.nth(place) == 1).then(pl.lit(f"{place} 1")) for place in range(frame.width)]
+        return frame.select("{" + pl.concat_str(entries, separator=",", ignore_nulls=True) + "}")
+    if data.format == "ragged.tsv":
+        return frame.select(pl.format("{}\t{}", "id", pl.first().list.join("\t")))
+    if data.format == "lists.jsonl":
+        return frame.select(pl.format("[{}]", pl.first().list.eval('"' + pl.element() + '"').list.join(",")))
+    if data.format == "fasttext":
+        labels = pl.first().list.eval("__label__" + pl.element()).list.join(" ")
+        text = " how do i keep a sauce from splitting when it cools down ?" if "y_true" in frame.columns else ""
+        return frame.select(labels + text)
     if data.format == "svm":
         labels = pl.first().cast(pl.List(pl.String)).list.join(",")
         return frame.select(pl.format("{} 1:0.5 7:0.25 19:1" if "y_true" in frame.columns else "{}", labels))

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -46,12 +47,37 @@ def split_cells(batch: pa.RecordBatch) -> None:
 
 
 def decode(path: Path) -> None:
-    ending = path.name.partition(".")[2].removesuffix(".gz")
+    ending = path.name.partition(".")[2].removesuffix(".gz").removesuffix(".zst").removesuffix(".bz2")
     if ending == "parquet":
         parquet(path)
     elif ending in ("csv", "tsv"):
         for batch in csv.open_csv(path, parse_options=csv.ParseOptions(delimiter="," if ending == "csv" else "\t")):
             split_cells(batch)
+    elif ending == "csv.zip":
+        with zipfile.ZipFile(path) as archive, archive.open(path.stem) as member:
+            for batch in csv.open_csv(member):
+                split_cells(batch)
+    elif ending == "ragged.tsv":
+        pl.scan_lines(path).select(pl.col("line").str.split("\t")).collect()
+    elif ending == "json":
+        pl.read_json(path)
+    elif ending == "lists.jsonl":
+        pl.scan_lines(path).select(pl.col("line").str.json_decode(pl.List(pl.String))).collect()
+    elif ending == "xlsx":
+        import fastexcel
+
+        split_cells(fastexcel.read_excel(path).load_sheet(0).to_arrow())
+    elif ending.endswith("npz"):
+        dict(np.load(path))
+    elif ending == "matrix":
+        pl.read_csv(path, has_header=False, separator=" ")
+    elif ending == "arff":
+        pl.read_csv(path, has_header=False, comment_prefix="@")
+    elif ending == "sparse.arff":
+        words = pl.col("line").str.strip_chars("{}").str.replace_all(",", " ", literal=True).str.split(" ")
+        pl.scan_lines(path).select(words.cast(pl.List(pl.Int32), strict=False)).collect()
+    elif ending == "fasttext":
+        pl.scan_lines(path).select(pl.col("line").str.extract_all(r"__label__\S+")).collect()
     elif ending == "jsonl":
         for _ in json.open_json(path):
             pass
