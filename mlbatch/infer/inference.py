@@ -155,7 +155,7 @@ def _side(number: int, draft: Draft, id_kinds: tuple[IdKind, ...]) -> Side:
 def _lookout(draft: Draft, side: Side) -> Lookout:
     """The names by which `assignment` and `suspicions` would have taken a column, had the first file had it."""
     settings, table = draft.settings, draft.table
-    if table.description.implied:  # The format has columns of its own.
+    if table.description.implied.keys() - {"separator"}:  # The format has columns of its own.
         return Lookout()
     patterns = [selection.pattern for selection in draft.selections.values() if selection.pattern]
     if side.table == PREDICTIONS_TABLE and not settings.pred:

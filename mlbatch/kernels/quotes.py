@@ -13,12 +13,21 @@ def _ends_line(byte: int) -> bool:
     return (byte == _LINE_FEED) | (byte == _RETURN)
 
 
-@kernel("uint8[] int64 int64 boolean")
+@inlined
+def _follows_spaces(data: Array, cell_start: int, place: int) -> bool:
+    while place > cell_start and data[uint64(place - 1)] == _SPACE:
+        place -= 1
+    return place == cell_start
+
+
+@kernel("uint8[]! int64 int64 boolean")
 def scan_quotes(data: Array, delimiter: int, columns: int, escapes: bool) -> tuple[int, int, int, int, int]:
     """`data` starts at a row. Returns five places in it, each -1 if there is none:
 
     the end of the last whole row; a cell whose quote is still open; a cell whose quote closes in the wrong place;
     a cell of several lines that could be rows themselves; and a cell of several lines that could not.
+
+    A quote that only spaces come before is moved to the start of its cell, where PyArrow looks for it.
     """
     size = len(data)
     end = still_open = misplaced = like_rows = like_text = -1
@@ -34,7 +43,11 @@ def scan_quotes(data: Array, delimiter: int, columns: int, escapes: bool) -> tup
             end = cell_start = at
         elif byte == _BACKSLASH and escapes:
             at += 1
-        elif byte == _QUOTE and at - 1 == cell_start:
+        elif byte == _QUOTE and (
+            at - 1 == cell_start or (delimiter != _TAB and _follows_spaces(data, cell_start, at - 1))
+        ):
+            if at - 1 != cell_start:
+                data[uint64(cell_start)], data[uint64(at - 1)] = _QUOTE, _SPACE
             # Were the quote mere text, each line would go on to the last column, and the last line to this one.
             reached, line_start, passed = column, cell_start, -column
             has_lines, fits_rows, is_closed = False, True, False

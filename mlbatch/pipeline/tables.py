@@ -8,7 +8,7 @@ from typing import Any
 from mlbatch.infer.columns import USUAL
 from mlbatch.infer.computing import parse_derive
 from mlbatch.settings import Settings
-from mlbatch.sources.opening import Opener
+from mlbatch.sources.opening import Opener, with_own_formats
 from mlbatch.sources.table import Table
 from mlbatch.storage.locations import retrying
 from mlbatch.where.conditions import parse_where, pruned_files
@@ -16,6 +16,7 @@ from mlbatch.where.conditions import parse_where, pruned_files
 
 def open_tables(sources: Sequence[Any], settings: Settings) -> list[Table]:
     """The predictions, then the labels if they have a table of their own."""
+    settings = with_own_formats(sources, settings)
     conditions = parse_where(settings.where, two_tables=len(sources) > 1)
     if len(sources) == 1:
         settings = replace(settings, pred_columns=settings.pred_columns or settings.truth_columns)
