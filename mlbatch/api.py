@@ -219,6 +219,8 @@ def _run_of(run: Saved) -> Run:
 
 def _with_metrics(run: Run, choices: tuple[Any, ...]) -> Run:
     metrics = find_metrics(choices, run.allows, among=run.metrics)
+    if run.has_predictions:
+        run.refuse_misfits(metrics)
     if lacking := [metric.name for metric in metrics if not run.allows(metric)]:
         is_own = any(metric.origin is not None and metric.name in lacking for metric in metrics)
         cause = ", or other code counted them" if is_own else ""
@@ -246,6 +248,8 @@ def _gates_on(run: Run, texts: tuple[str, ...], baseline: Run | None) -> list[Ga
             " ".join([str(error), *(note for note in run.notes if note.endswith(NAME_ITS_CODE))])
         ) from None
     check_gates(gates, has_intervals=bool(run.ci_level), by=run.by, baseline=baseline)
+    if run.has_predictions:
+        run.refuse_misfits(_metrics_of(gates))
     if lacking := [gate.text for gate in gates if not can_judge(gate, run)]:
         raise UsageError(f"The run lacks the statistics for the gate {listed(lacking)}. Evaluate again with it.")
     return gates

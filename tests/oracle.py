@@ -65,6 +65,8 @@ def averaged_ratio(stem, average, data):
     pooled = [sum(each[place] for each in counts) for place in range(4)]
     if average == "micro":
         return ratio(stem, data, *pooled)
+    if average == "binary":
+        return ratio(stem, data, *label_counts(data, data.labels[-1]))
     if average == "weighted" and not pooled[0] + pooled[2]:
         plain = stem == "specificity" or pooled[1]
         return 0 if stem == "mcc" else data.zero_division if plain else data.both_empty
@@ -149,6 +151,7 @@ def area(stem, data, labels):
 
 def averaged_area(stem, average, data):
     groups = [data.labels] if average == "micro" else [[label] for label in data.labels]
+    groups = groups[-1:] if average == "binary" else groups
     found = [each for labels in groups if (each := area(stem, data, labels))]
     return mean([value for value, _ in found], [support if average == "weighted" else 1 for _, support in found])
 
@@ -201,6 +204,28 @@ def calibration(name, k, data):
     return calibration_error([(Fraction(s[x]), int(x in t), w) for t, s, w in rows for x in top(s, k, data.labels)])
 
 
+def confusion_matrix(data):
+    rows = list(zip(data.truth, data.pred, data.row_weights))
+    return [[sum(w for t, p, w in rows if (t, p) == ({x}, {y})) for y in data.labels] for x in data.labels]
+
+
+def accuracy(matrix):
+    return sum(row[place] for place, row in enumerate(matrix)) / sum(map(sum, matrix))
+
+
+def balanced_accuracy(matrix):
+    recalls = [row[place] / sum(row) for place, row in enumerate(matrix) if sum(row)]
+    return sum(recalls) / len(recalls)
+
+
+def kappa(matrix):
+    chance = sum(sum(row) * sum(column) for row, column in zip(matrix, zip(*matrix))) / sum(map(sum, matrix)) ** 2
+    return (accuracy(matrix) - chance) / (1 - chance) if chance < 1 else None
+
+
+BY_MATRIX = {"accuracy": accuracy, "balanced_accuracy": balanced_accuracy, "kappa": kappa}
+
+
 def exact(name, data):
     """Raises KeyError for a metric that has no entry here."""
     weights = data.row_weights
@@ -210,6 +235,8 @@ def exact(name, data):
         return None
     if name in BY_SETS:
         return mean([BY_SETS[name](t, p, data.labels) for t, p in zip(data.truth, data.pred)], weights)
+    if name in BY_MATRIX:
+        return BY_MATRIX[name](confusion_matrix(data))
     if name in BY_CELL:
         every = cells(data, data.labels)
         return mean([BY_CELL[name](p, y) for p, y, _ in every], [weight for _, _, weight in every])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from mlbatch.analysis import confusion_matrix
 from mlbatch.analysis.figures import Figures, Finisher, finish_slices
 from mlbatch.analysis.intervals import Estimate, NoInterval
 from mlbatch.analysis.labels import LabelFigures, commonest_confusions
@@ -53,6 +54,7 @@ def with_lists(document: dict[str, Any]) -> dict[str, Any]:
 class Findings:
     def __init__(self, run: Run, finished: Mapping[int, Figures] | None = None) -> None:
         """`finished` has the figures of any --by that the workers have computed already."""
+        run.refuse_misfits(run.metrics)
         self.run = run
         self.view = View(Groups(run.basis, run.statistics))
         self._figures = dict(finished or {})
@@ -100,6 +102,16 @@ class Findings:
     @cached_property
     def confusions(self) -> pl.DataFrame | None:
         return commonest_confusions(self.run) if self.run.confusions else None
+
+    @cached_property
+    def confusion_cells(self) -> pl.DataFrame | None:
+        """`true`, `predicted` and `rows`, for the cells of the confusion matrix that are not 0."""
+        return confusion_matrix.cells_of(self.run)
+
+    @property
+    def confusion_matrix(self) -> Array | None:
+        """True classes down and predicted ones across, both in the order of `per_label`."""
+        return None if self.confusion_cells is None else confusion_matrix.dense(self.run, self.confusion_cells)
 
     def slice_keys(self, by: int, texts: pl.Series | None = None) -> pl.DataFrame:
         """The values of the slice columns, for the slices in the order of their figures."""
@@ -231,6 +243,8 @@ class Findings:
             document["long_tail"] = self.long_tail
         if self.confusions is not None:
             document["confusions"] = self.confusions.to_dicts()
+        if self.confusion_cells is not None:
+            document["confusion_matrix"] = self.confusion_cells.iter_rows(named=True)
         intervals = {"ci_level": run.ci_level, "ci_unit": run.ci_unit} if run.ci_level else {}
         return document | {
             "slices": (entry for by in range(len(run.slices)) for entry in self._slice_entries(by)),
@@ -245,6 +259,15 @@ class Findings:
             yield from block.iter_rows(named=True)
 
     def _slice_entries(self, by: int) -> Iterator[dict[str, Any]]:
+        cells = None if self.confusion_cells is None else confusion_matrix.cells_by_slice(self.run, by)
+        if cells is None:
+            return self._slice_figures(by)
+        texts = self.figures(by).slices.gather(order_of(self.slice_keys(by)))
+        return (
+            entry | {"confusion_matrix": cells.get(text, [])} for entry, text in zip(self._slice_figures(by), texts)
+        )
+
+    def _slice_figures(self, by: int) -> Iterator[dict[str, Any]]:
         names = [metric.name for metric in self.run.metrics]
         ends = [
             pl.when(pl.col(f"{name}_lower").is_not_null())

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import partial
 
-from mlbatch.metrics import curves, extreme, probabilities, ranking, sets
+from mlbatch.metrics import classes, curves, extreme, probabilities, ranking, sets
 from mlbatch.metrics.curves import Area
-from mlbatch.metrics.metric import Average, Better, IntervalPolicy, Metric, Trials
+from mlbatch.metrics.metric import Average, Better, Classes, IntervalPolicy, Metric, Trials
 from mlbatch.stats.calibration import Calibration, LabelCalibration, TopCalibration
 from mlbatch.stats.curves.statistic import LabelCurves, PooledCurves
 from mlbatch.stats.label_counts import LabelCounts
@@ -34,6 +34,9 @@ SET_DEFAULTS = (
 RANKING_DEFAULTS = ("precision@1", "precision@3", "precision@5", "ndcg@5", "map")
 CURVE_DEFAULTS = ("average_precision_macro", "roc_auc_macro")
 PROPENSITY_DEFAULTS = ("psp@1", "psp@3", "psp@5")
+SINGLE_LABEL = ("accuracy", "balanced_accuracy", "kappa", "precision_macro", "recall_macro", "f1_macro", "f1_weighted")
+BINARY = ("precision_binary", "recall_binary", "f1_binary", "accuracy", "balanced_accuracy", "kappa")
+BINARY_CURVES = ("roc_auc_binary", "average_precision_binary")
 
 _SHARE, _POSITIVE = (0.0, 1.0), (0.0, math.inf)
 _PREDICTED = frozenset({Input.PRED})
@@ -42,19 +45,26 @@ _AVERAGE_TEXT = {
     Average.MICRO: "all labels pooled",
     Average.MACRO: "mean over labels",
     Average.WEIGHTED: "mean over labels, weighted by support",
+    Average.BINARY: "of the positive class",
 }
 _COUNTS_FOR: dict[Average, tuple[Statistic, ...]] = {
     Average.SAMPLES: (Overlaps(),),
     Average.MICRO: (),
     Average.MACRO: (LabelCounts(),),
     Average.WEIGHTED: (LabelCounts(),),
+    Average.BINARY: (LabelCounts(),),
 }
 _INTERVAL_FOR = {
     Average.SAMPLES: IntervalPolicy.ALWAYS,
     Average.MICRO: IntervalPolicy.ALWAYS,
     Average.MACRO: IntervalPolicy.UNLESS_LABELS_ARE_RARE,
     Average.WEIGHTED: IntervalPolicy.UNLESS_BIASED_BY_LABELS,
+    Average.BINARY: IntervalPolicy.ALWAYS,
 }
+
+
+def _classes_for(average: Average) -> Classes:
+    return Classes.TWO if average is Average.BINARY else Classes.ANY
 
 
 def ratio_metric(
@@ -77,6 +87,7 @@ def ratio_metric(
         inputs=_PREDICTED,
         definition=f"{text}; {_AVERAGE_TEXT[average]}",
         average=average,
+        classes=_classes_for(average),
         bounds=bounds,
         interval=interval or _INTERVAL_FOR[average],
         trials=Trials.ROWS if average is Average.SAMPLES else trials,
@@ -161,6 +172,35 @@ def _set_metrics() -> Iterator[Metric]:
     )
 
 
+def _single_label_metrics() -> Iterator[Metric]:
+    of_classes = partial(Metric, inputs=_PREDICTED, classes=Classes.ONE_A_ROW, bounds=_SHARE)
+    yield of_classes(
+        name="accuracy",
+        formula=sets.exact_match,
+        statistics=(Overlaps(),),
+        definition="share of rows whose one predicted label is the true one",
+        scikit_learn="accuracy_score",
+    )
+    yield of_classes(
+        name="balanced_accuracy",
+        formula=classes.balanced_accuracy,
+        statistics=(LabelCounts(),),
+        definition="recall, for one label a row; mean over the classes that are ever true",
+        average=Average.MACRO,
+        interval=IntervalPolicy.UNLESS_LABELS_ARE_RARE,
+        scikit_learn="balanced_accuracy_score",
+    )
+    yield of_classes(
+        name="kappa",
+        formula=classes.kappa,
+        statistics=(LabelCounts(),),
+        definition="Cohen's kappa: agreement beyond chance, for one label a row",
+        bounds=(-1.0, 1.0),
+        scikit_learn="cohen_kappa_score",
+        aliases=("cohen_kappa",),
+    )
+
+
 def _ranking_metrics() -> Iterator[Metric]:
     of_ranks = partial(Metric, statistics=(Ranks(),), bounds=_SHARE)
 
@@ -241,20 +281,21 @@ def _curve_metrics() -> Iterator[Metric]:
         Area.ROC_AUC: "chance that a true label outscores a false one",
     }
     for area, text in texts.items():
-        for average in (Average.MICRO, Average.MACRO, Average.WEIGHTED):
-            is_pooled = average is Average.MICRO
+        for average in (Average.MICRO, Average.MACRO, Average.WEIGHTED, Average.BINARY):
+            is_pooled, is_over_labels = average is Average.MICRO, average in (Average.MACRO, Average.WEIGHTED)
             yield Metric(
                 name=f"{area}_{average}",
                 formula=partial(curves.averaged_area, area, average),
                 statistics=(PooledCurves(),) if is_pooled else (LabelCurves(), LabelCounts()),
                 definition=f"{text}; {_AVERAGE_TEXT[average]}",
                 average=average,
+                classes=_classes_for(average),
                 bounds=_SHARE,
                 # AUC is a mean over pairs, and so has no bias however rare the label.
                 interval=IntervalPolicy.ALWAYS if area is Area.ROC_AUC else _INTERVAL_FOR[average],
                 trials=Trials.TRUE_LABELS,
-                undefined_labels=None if is_pooled else partial(curves.labels_without_area, area),
-                scikit_learn=f"{area}_score(average='{average}')",
+                undefined_labels=partial(curves.labels_without_area, area) if is_over_labels else None,
+                scikit_learn=f"{area}_score" + ("" if average is Average.BINARY else f"(average='{average}')"),
             )
 
 
@@ -304,6 +345,7 @@ CATALOG = {
     metric.name: metric
     for metric in (
         *_set_metrics(),
+        *_single_label_metrics(),
         *_ranking_metrics(),
         *_rare_label_metrics(),
         *_curve_metrics(),

@@ -84,6 +84,8 @@ def _areas(view: View, area: Area, statistic: Curves) -> _Areas:
 
 
 def averaged_area(area: Area, average: Average, view: View) -> Array:
+    if average is Average.BINARY:
+        return view.of_positive_label(area_by_label(area, view), absent=np.nan)
     found = _areas(view, area, PooledCurves() if average is Average.MICRO else LabelCurves())
     weights = found.support if average is Average.WEIGHTED else np.ones(len(found.places))
     return found.mean(found.groups, view.groups.count, weights)

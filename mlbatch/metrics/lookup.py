@@ -6,16 +6,16 @@ from fractions import Fraction
 from typing import Any
 
 from mlbatch.errors import UsageError, suggestion
-from mlbatch.metrics.catalog import CATALOG, CHOU, f_beta_metric
+from mlbatch.metrics.catalog import BINARY, CATALOG, CHOU, SINGLE_LABEL, f_beta_metric
 from mlbatch.metrics.custom import imported, users_metrics
-from mlbatch.metrics.metric import Average, Metric
+from mlbatch.metrics.metric import Average, Classes, Metric
 
 _ALL = "all"
+_GROUPS = {"chou": tuple(CHOU), "single_label": SINGLE_LABEL, "binary": BINARY}
 _LARGEST_K = 1_000_000
 _AVERAGES = "|".join(Average)
 _SPELLINGS = {alias: metric for metric in CATALOG.values() for alias in (metric.name, *metric.aliases)}
 _AMBIGUOUS = {
-    "accuracy": "exact_match (subset accuracy), chou_accuracy (row Jaccard), or 1 - hamming_loss",
     "coverage": "chou_coverage (row recall), coverage_error (ranking depth), or label_coverage@k",
 }
 
@@ -54,7 +54,7 @@ def find_metrics(
 ) -> list[Metric]:
     """Each choice is a name, a group, a user's object or `module:name`. All the bad ones are reported together.
 
-    The group `all` takes only the metrics that are possible.
+    The group `all` takes only the metrics that are possible, and none that needs one label a row.
     """
     found: dict[str, Metric] = {}
     problems = []
@@ -77,9 +77,10 @@ def _expanded(choice: Any, is_possible: Callable[[Metric], bool], among: Sequenc
         if taken := [metric.name for metric in metrics if _in_catalog(metric.name, metric.name)]:
             raise UsageError(f"mlbatch has a metric named {taken[0]!r} already. Give yours another name.")
         return metrics
-    if choice.lower() == "chou":
-        return [CATALOG[name] for name in CHOU]
+    if group := _GROUPS.get(choice.lower().replace("-", "_")):
+        return [CATALOG[name] for name in group]
     if choice.lower() == _ALL:
-        names = dict.fromkeys(name.replace("@k", f"@{k}") for name in CATALOG for k in (1, 3, 5))
+        for_any_rows = [name for name, metric in CATALOG.items() if metric.classes is Classes.ANY]
+        names = dict.fromkeys(name.replace("@k", f"@{k}") for name in for_any_rows for k in (1, 3, 5))
         return list(filter(is_possible, map(find_metric, names)))
     return [find_metric(choice, among)]

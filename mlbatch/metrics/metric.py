@@ -21,6 +21,15 @@ class Average(StrEnum):
     MICRO = auto()  # Of all the labels pooled.
     MACRO = auto()  # Over labels.
     WEIGHTED = auto()  # Over labels, by their support.
+    BINARY = auto()  # None: the positive one of two classes.
+
+
+class Classes(Enum):
+    """What the rows must be like for a metric to mean anything."""
+
+    ANY = auto()
+    ONE_A_ROW = auto()  # One true and one predicted label in every row.
+    TWO = auto()  # One true label in every row, out of a negative and a positive one.
 
 
 class Better(StrEnum):
@@ -60,6 +69,7 @@ class Metric:
     inputs: frozenset[Input] = frozenset()  # Beside those of its statistics.
     definition: str = ""
     average: Average = Average.SAMPLES
+    classes: Classes = Classes.ANY
     better: Better = Better.HIGHER
     bounds: tuple[float, float] = UNBOUNDED
     interval: IntervalPolicy = IntervalPolicy.ALWAYS

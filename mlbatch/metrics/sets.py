@@ -93,6 +93,8 @@ def averaged(ratio: Ratio, average: Average, view: View) -> Array:
             values = ratio.mean(view.by_row, zero_values)
         case Average.MICRO:
             values = ratio.each(view.pooled, zero_values)
+        case Average.BINARY:
+            values = ratio.each(view.positive, zero_values)
         case Average.MACRO:
             values = ratio.mean(view.by_label, zero_values)
         case Average.WEIGHTED:

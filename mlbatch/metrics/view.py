@@ -27,6 +27,7 @@ class Basis:
     label_count: int
     labels_are_declared: bool
     zero_values: ZeroValues
+    positive_label: str | None = None  # Where there are two classes.
 
 
 class Groups:
@@ -138,6 +139,23 @@ class View:
         if self.groups.has_every_label:
             absent += self.label_count - np.bincount(counters.groups, minlength=count)
         return np.concatenate([counters.groups, np.arange(count)]), np.concatenate([np.ones(counters.size), absent])
+
+    def of_positive_label(self, by_label: Array, *, absent: float) -> Array:
+        """For each group, from a number for each of the outcomes by label."""
+        counters, positive = self.counters(LabelCounts()), self.groups.basis.positive_label
+        places = counters.once(
+            "positive", lambda: np.flatnonzero(counters.keys["label"].cast(pl.String).eq_missing(positive))
+        )
+        by_group = np.full(self.groups.count, absent)
+        by_group[counters.groups[places]] = by_label[places]
+        return by_group
+
+    @cached_property
+    def positive(self) -> Outcomes:
+        """One for each group, of the positive class."""
+        every = self.by_label
+        support, tp, fp = (self.of_positive_label(counts, absent=0.0) for counts in (every.support, every.tp, every.fp))
+        return replace(self.pooled, support=support, tp=tp, fp=fp, cases=self.weight)
 
     @cached_property
     def by_row(self) -> Outcomes:

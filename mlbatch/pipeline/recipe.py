@@ -13,6 +13,7 @@ from mlbatch.decode.vocabulary import are_whole
 from mlbatch.errors import UsageError, listed
 from mlbatch.infer.inference import Inference
 from mlbatch.metrics.extreme import inverse_propensity
+from mlbatch.metrics.metric import Classes
 from mlbatch.pipeline.choosing import Choice
 from mlbatch.pipeline.propensities import read_training_counts
 from mlbatch.prepare.decisions import ByLabel, Decision
@@ -20,6 +21,7 @@ from mlbatch.prepare.slicing import Slicing
 from mlbatch.prepare.steps import Preparation
 from mlbatch.settings import Settings
 from mlbatch.sources.small_files import read_thresholds
+from mlbatch.stats.class_pairs import ClassPairs
 from mlbatch.stats.confusions import Confusions
 from mlbatch.stats.counting import Recipe
 from mlbatch.stats.digest import Digest
@@ -37,6 +39,8 @@ _BELOW_ZERO = -1e-7  # `tune` goes just below 0 for a label that --strict-thresh
 def recipe_for(choice: Choice, inference: Inference, settings: Settings) -> Recipe:
     preparation = _preparation(choice, inference, settings)
     for_metrics = each_once(statistic for metric in choice.metrics for statistic in metric.all_statistics)
+    if not settings.time and any(metric.classes is Classes.ONE_A_ROW for metric in choice.metrics):
+        for_metrics += (ClassPairs(),)
     # The label counts come first: the loop that tallies them also finds the sizes that the others use.
     whole = each_once([LabelCounts(), *for_metrics, *_beside_metrics(choice, inference, settings, preparation)])
     slice_names = {column: Names() for cross in inference.by for column in cross}

@@ -87,6 +87,8 @@ def _result_records(findings: Findings) -> Iterator[Record]:
                 yield Record("label", row["label"], name, value, interval)
     for pair in document.get("confusions", ()):
         yield Record("confusion", {"missed": pair["missed"], "predicted": pair["predicted"]}, "rows", pair["rows"])
+    for cell in document.get("confusion_matrix", ()):
+        yield Record("confusion_matrix", {"true": cell["true"], "predicted": cell["predicted"]}, "rows", cell["rows"])
 
 
 def _group_records(scope: str, entry: dict[str, Any], *, with_share: bool) -> Iterator[Record]:

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from mlbatch.analysis.comparison import Differences
+from mlbatch.analysis.confusion_matrix import dense
 from mlbatch.analysis.findings import Findings
 from mlbatch.analysis.trend.history import History
 from mlbatch.errors import counted
@@ -20,6 +21,8 @@ _SLICE_METRICS = ("f1_micro", "f1_macro", "exact_match", "map", "roc_auc_macro")
 _SHORT = {"average_precision": "AP", "roc_auc": "AUC", "specificity": "specif."}
 _COUNTS = ("support", "tp", "fp", "fn")
 _FEW_SLICES = 4  # Up to here each slice is a column.
+_FEW_CLASSES, _FEW_CLASSES_WHEN_WIDE = 10, 30  # Up to here the confusion matrix is a grid.
+_MISTAKES = 20
 
 
 def summary(subject: Subject) -> str:
@@ -42,6 +45,8 @@ def sections_of(subject: Subject, space: Space) -> list[Section]:
 
 def _result(findings: Findings, space: Space) -> Iterator[Section]:
     yield _metrics(findings, space)
+    if findings.confusion_cells is not None:
+        yield _confusion_matrix(findings, findings.confusion_cells, space)
     if findings.run.per_label or space.wide:
         yield _labels(findings, space)
         if findings.long_tail:
@@ -180,6 +185,17 @@ def _confusions(pairs: pl.DataFrame, most: int) -> Section:
     remarks = [f"The first {len(rows):,} of {len(pairs):,} pairs."] if len(rows) < len(pairs) else []
     header = ["missed", "predicted instead", "rows"]
     return Section("Confusions", header, rows, text_columns=(0, 1), remarks=remarks, topic=Topic.CONFUSIONS)
+
+
+def _confusion_matrix(findings: Findings, cells: pl.DataFrame, space: Space) -> Section:
+    if len(findings.run.labels) <= (_FEW_CLASSES_WHEN_WIDE if space.wide else _FEW_CLASSES):
+        names, matrix = list(map(name_of, findings.run.labels.spelt_out())), dense(findings.run, cells)
+        rows = [[name, *map(amount, counts)] for name, counts in zip(names, matrix.tolist())]
+        return Section("Confusion matrix", ["true", *names], rows, remarks=["Each column is a predicted class."])
+    mistakes = cells.filter(pl.col("true") != pl.col("predicted")).sort("rows", descending=True, maintain_order=True)
+    rows = [[name_of(true), name_of(wrong), amount(count)] for true, wrong, count in mistakes.head(_MISTAKES).rows()]
+    remarks = [f"The {len(rows):,} commonest mistakes. JSON and CSV have every cell."]
+    return Section("Confusion matrix", ["true", "predicted", "rows"], rows, text_columns=(0, 1), remarks=remarks)
 
 
 def _change_columns(entries: Sequence[dict[str, Any]], level: float | None) -> list[tuple[str, list[str]]]:

@@ -1,20 +1,22 @@
 """A counted run: its statistics, and all that must be known to finish them. This is what a saved run holds."""
 
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import polars as pl
 
-from mlbatch.metrics.metric import Metric
+from mlbatch.errors import DataError, counted, listed
+from mlbatch.metrics.metric import Classes, Metric
 from mlbatch.metrics.outcomes import ZeroValues
 from mlbatch.metrics.view import Basis
 from mlbatch.runs.conventions import Conventions
 from mlbatch.runs.label_set import LabelSet
+from mlbatch.stats.overlaps import Overlaps
 from mlbatch.stats.parts import DerivedPart, HeldPart, Part, SliceFrames
-from mlbatch.stats.schema import Frames
+from mlbatch.stats.schema import ROWS, Frames
 from mlbatch.stats.statistic import Declaration, Input, Statistic
 from mlbatch.storage.scratch import ScratchFolder
 
@@ -85,7 +87,48 @@ class Run:
             label_count=len(self.labels),
             labels_are_declared=self.declared_labels,
             zero_values=ZeroValues.of(zero_division=rules.zero_division, both_empty=rules.both_empty),
+            positive_label=self.positive_label,
         )
+
+    @property
+    def positive_label(self) -> str | None:
+        """Of two classes: 1 beside 0, or the second of a vocabulary."""
+        if len(self.labels) > 2:
+            return None
+        names = self.labels.spelt_out().cast(pl.String).to_list()
+        if set(names) <= {"0", "1"}:
+            return "1"
+        return names[1] if self.declared_order and len(names) == 2 else None
+
+    def misfit(self, classes: Classes) -> str | None:
+        """What metrics of that kind need and the run lacks, with the way out."""
+        if classes is Classes.ANY:
+            return None
+        if rows := self._rows_without_one("true_size"):
+            return (
+                f"exactly one true label in each row, unlike in {counted(rows, 'row')}. For sets of labels, choose "
+                "exact_match (subset accuracy), chou_accuracy (row Jaccard), or a micro or macro average."
+            )
+        if classes is Classes.ONE_A_ROW and (rows := self._rows_without_one("pred_size")):
+            way_out = "Choose exact_match, which counts such a row as wrong."
+            if self.conventions.threshold is not None or self.conventions.top_k:
+                way_out = "To predict each row's best label, give --top-k 1 and no threshold."
+            return f"exactly one predicted label in each row, unlike in {counted(rows, 'row')}. {way_out}"
+        if classes is Classes.TWO and self.positive_label is None:
+            return (
+                f"the classes 0 and 1, but the labels are {listed(self.labels.between(0, 13), 12)}. For two other "
+                "classes, give --vocabulary with the positive one second. For more, choose a macro average."
+            )
+        return None
+
+    def _rows_without_one(self, size: str) -> int:
+        overlaps = self.statistics[Overlaps().name]
+        return int(overlaps[ROWS].filter(overlaps[size] != 1).sum())
+
+    def refuse_misfits(self, metrics: Iterable[Metric]) -> None:
+        for metric in metrics:
+            if misfit := self.misfit(metric.classes):
+                raise DataError(f"{metric.name} needs {misfit}")
 
     @property
     def rows_are_independent(self) -> bool:
@@ -102,7 +145,7 @@ class Run:
     def allows(self, metric: Metric) -> bool:
         """For the whole run. Its slices may hold less."""
         has_inputs = self.has_predictions or Input.PRED not in metric.all_inputs
-        return has_inputs and all(map(self.holds, metric.all_statistics))
+        return has_inputs and all(map(self.holds, metric.all_statistics)) and not self.misfit(metric.classes)
 
     def with_frames_changed(self, change: Callable[[str, pl.DataFrame], pl.DataFrame]) -> "Run":
         """`change` is given each statistic's name and frame, of the whole run and of every part."""
@@ -121,4 +164,4 @@ class Run:
             declarations={name: declaration for name, declaration in self.declarations.items() if name not in names},
             slices=tuple(replace(each, statistics=each.statistics.difference(names)) for each in self.slices),
         )
-        return replace(run, metrics=list(filter(run.allows, run.metrics)))
+        return replace(run, metrics=[each for each in run.metrics if all(map(run.holds, each.all_statistics))])

@@ -13,6 +13,7 @@ from sklearn import metrics as sk
 import mlbatch
 from mlbatch.metrics.catalog import CATALOG
 from mlbatch.metrics.lookup import find_metrics
+from mlbatch.metrics.metric import Classes
 from tests import oracle
 from tests.support import named, only, refused, stable, synthetic, write
 
@@ -79,7 +80,8 @@ def test_every_metric_equals_the_oracle(tiny_tasks, rows, zero_division, both_em
         accept="vector",
     ).to_dict()
     are_probabilities = all(0 <= score <= 1 for row in scores for score in row.values())
-    expected = [name for name, metric in CATALOG.items() if are_probabilities or PROBABILITIES not in metric.all_inputs]
+    of_sets = {name: metric for name, metric in CATALOG.items() if metric.classes is Classes.ANY}
+    expected = [name for name, metric in of_sets.items() if are_probabilities or PROBABILITIES not in metric.all_inputs]
     assert {name.split("@")[0] for name in expected} <= {name.split("@")[0] for name in result["metrics"]}
     for entry in (result, *result["slices"]):
         kept = [row for row, value in enumerate(slices) if entry is result or value == entry["by"]["s"]]
@@ -172,7 +174,7 @@ def test_names():
     ] == [
         *("precision_samples", "exact_match", "f2_macro", "f1_micro", "ndcg@5"),
     ]
-    pattern = "(?s)chou_accuracy.*coverage_error.*Did you mean 'f1_macro'.*needs an average.*k must be"
-    refused(2, pattern, "nowhere", metric="accuracy,coverage,f1_macor,f1,map@0")
+    pattern = "(?s)coverage_error.*Did you mean 'f1_macro'.*needs an average.*k must be"
+    refused(2, pattern, "nowhere", metric="coverage,f1_macor,f1,map@0")
     refused(2, "map needs scores", only(synthetic(), "y_true", "y_pred"), metric="map")
     refused(2, "psp@5 needs --propensities", synthetic(), metric="psp@5")

@@ -14,6 +14,7 @@ import mlbatch
 from mlbatch.batch import Lists, hashed
 from mlbatch.decode.ids import as_bytes
 from mlbatch.metrics.catalog import CATALOG
+from mlbatch.metrics.metric import Classes
 from mlbatch.stats import label_counts, summing
 from mlbatch.stats.exact import exact_mean
 from mlbatch.stats.fixed_point import digits_of
@@ -21,7 +22,9 @@ from mlbatch.stats.summing import merged, summed
 from tests.support import refused, stable, synthetic
 
 ADDITIVE = [
-    name.replace("@k", "@3") for name, metric in CATALOG.items() if all(s.schema.is_additive for s in metric.statistics)
+    name.replace("@k", "@3")
+    for name, metric in CATALOG.items()
+    if metric.classes is Classes.ANY and all(s.schema.is_additive for s in metric.statistics)
 ]
 OPTIONS = {"metric": ADDITIVE, "propensities": {0: 9, 1: 2}, "train_rows": 50}
 OPTIONS |= {"by": "country", "ci": True, "id": "id", "confusions": 5, "weight": "w"}

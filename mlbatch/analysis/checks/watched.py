@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from mlbatch.analysis.checks.check_input import CheckInput
 from mlbatch.decode.reading import Role
-from mlbatch.decode.side import Side
+from mlbatch.decode.side import Scale, Side
 from mlbatch.decode.watches import ParallelLists, PassedOver, Sign, UnusedFlag, Watch
 from mlbatch.errors import listed
 from mlbatch.stats.odd_scores import OtherSums
@@ -74,10 +74,18 @@ def _about_parallel_lists(lists: ParallelLists) -> str:
 def single_label_scores(data: CheckInput) -> Iterator[str]:
     """The default threshold changes nothing where it picks one label in every row."""
     other_sums = data.statistics.get(OtherSums().name)
-    is_softmax = other_sums is not None and not other_sums["batches"].sum()
-    if is_softmax and set(data.sizes(Role.TRUTH)) == {1} and set(data.sizes(Role.PRED)) != {1}:
+    if other_sums is None or set(data.sizes(Role.TRUTH)) != {1} or set(data.sizes(Role.PRED)) == {1}:
+        return
+    way_out = "To predict each row's best label, give --top-k 1; to keep the threshold, --threshold 0.5."
+    truth = data.readings[Role.TRUTH]
+    if not other_sums["batches"].sum():
         yield (
             "Every row has one true label and scores that sum to 1, as from a single-label model, but at the default "
-            "threshold of 0.5 some rows predict nothing. To predict each row's best label, give --top-k 1; to keep "
-            "the threshold, --threshold 0.5."
+            f"threshold of 0.5 some rows predict nothing. {way_out}"
+        )
+    elif truth.scalar and not truth.long and any(side.scale is Scale.LOGITS for side in data.sides):
+        # Logits have no sum to tell by, so only a column of plain values counts as a sign.
+        yield (
+            "Every row has one true label, as for a single-label model, but at the default threshold of 0.5 its "
+            f"logits predict none or several in some rows. {way_out}"
         )
