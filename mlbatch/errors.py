@@ -8,6 +8,12 @@ GATE_FAILED = 3
 
 class MlbatchError(Exception):
     exit_code = 1
+    reworded_from: str | None = None  # The Python API names keywords in place of flags.
+
+    @property
+    def with_flags(self) -> str:
+        """The message as the command line gives it."""
+        return self.reworded_from or str(self)
 
 
 class RunError(MlbatchError):

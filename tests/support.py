@@ -64,11 +64,13 @@ def stable(result):
 
 
 def refused(code, pattern, *inputs, **options):
-    with pytest.raises(mlbatch.MlbatchError, match=pattern) as caught:
+    """The pattern is matched against the message as the command line gives it."""
+    with pytest.raises(mlbatch.MlbatchError) as caught:
         mlbatch.evaluate(*inputs, **options)
+    assert re.search(pattern, caught.value.with_flags), caught.value.with_flags
     assert caught.value.exit_code == code, caught.value
     if code == 4:
-        follow_advice(str(caught.value), inputs, options)
+        follow_advice(caught.value.with_flags, inputs, options)
 
 
 _ADVICE = re.compile(
@@ -85,7 +87,7 @@ def follow_advice(message, inputs, options):
     try:
         mlbatch.evaluate(*inputs, **options | added | {"output": None})
     except mlbatch.MlbatchError as error:
-        assert str(error).partition("\n")[0] != message.partition("\n")[0], f"{added} did not help"
+        assert error.with_flags.partition("\n")[0] != message.partition("\n")[0], f"{added} did not help"
 
 
 def cli(*arguments, code=0, env=None):
