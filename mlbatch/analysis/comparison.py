@@ -17,6 +17,7 @@ from mlbatch.arrays import places_in
 from mlbatch.errors import DataError, listed
 from mlbatch.metrics.catalog import headline
 from mlbatch.metrics.curves import Area
+from mlbatch.metrics.lookup import ByMetric
 from mlbatch.metrics.metric import Metric
 from mlbatch.runs.conventions import MUST_AGREE_TO_COMPARE, agreed
 from mlbatch.runs.matching import on_shared_labels, with_shared_slice_labels
@@ -117,11 +118,13 @@ class Differences:
     @cached_property
     def metrics(self) -> dict[str, dict[str, Any]]:
         before, after = self.baseline.metrics, self.candidate.metrics
-        return {
-            metric.name: {"baseline": before[metric.name], "candidate": after[metric.name]}
-            | _judged(metric, self.changes[metric.name], self.level)
-            for metric in self.candidate.run.metrics
-        }
+        return ByMetric(
+            {
+                metric.name: {"baseline": before[metric.name], "candidate": after[metric.name]}
+                | _judged(metric, self.changes[metric.name], self.level)
+                for metric in self.candidate.run.metrics
+            }
+        )
 
     @cached_property
     def labels(self) -> list[dict[str, Any]]:
@@ -216,7 +219,7 @@ class Differences:
             "baseline_rows": self.baseline.rows,
             "paired": self.paired,
             "ci_level": self.level,
-            "metrics": self.metrics,
+            "metrics": dict(self.metrics),
             "labels": self.labels,
             "slices": self.slices,
             "gates": self.gates,

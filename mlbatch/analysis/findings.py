@@ -17,6 +17,7 @@ from mlbatch.analysis.slice_tables import order_of, side_by_side, slice_keys
 from mlbatch.arrays import Array, places_in
 from mlbatch.decode.gaps import Gap
 from mlbatch.errors import counted, listed
+from mlbatch.metrics.lookup import ByMetric
 from mlbatch.metrics.view import Groups, View
 from mlbatch.runs.run import Run
 from mlbatch.settings import Policy
@@ -72,12 +73,12 @@ class Findings:
 
     @property
     def metrics(self) -> dict[str, float | None]:
-        return {name: number(estimate.values[0]) for name, estimate in self.figures().estimates.items()}
+        return ByMetric({name: number(estimate.values[0]) for name, estimate in self.figures().estimates.items()})
 
     @property
     def intervals(self) -> dict[str, list[float] | None]:
         level = self.run.ci_level
-        return {name: interval_of(estimate, level) for name, estimate in self.figures().estimates.items() if level}
+        return ByMetric({name: interval_of(each, level) for name, each in self.figures().estimates.items() if level})
 
     @property
     def gates(self) -> list[dict[str, Any]]:
@@ -238,7 +239,11 @@ class Findings:
         document: dict[str, Any] = {"format_version": FORMAT_VERSION, "rows": self.rows, "labels": len(run.labels)}
         if run.conventions.weight is not None:
             document["weight"] = float(self.view.weight[0])
-        document |= {"metrics": self.metrics, "intervals": self.intervals, "per_label": self._label_entries()}
+        document |= {
+            "metrics": dict(self.metrics),
+            "intervals": dict(self.intervals),
+            "per_label": self._label_entries(),
+        }
         if run.per_label and self.long_tail:
             document["long_tail"] = self.long_tail
         if self.confusions is not None:

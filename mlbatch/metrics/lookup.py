@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 from mlbatch.errors import UsageError, suggestion
 from mlbatch.metrics.catalog import BINARY, CATALOG, CHOU, SINGLE_LABEL, f_beta_metric
 from mlbatch.metrics.custom import imported, users_metrics
 from mlbatch.metrics.metric import Average, Classes, Metric
 
+T = TypeVar("T")
 _ALL = "all"
 _GROUPS = {"chou": tuple(CHOU), "single_label": SINGLE_LABEL, "binary": BINARY}
 _LARGEST_K = 1_000_000
@@ -22,7 +23,7 @@ _AMBIGUOUS = {
 
 def find_metric(spelling: str, among: Sequence[Metric] = ()) -> Metric:
     """One of the catalog, or else one of the user's own that is `among` these."""
-    name = spelling.strip().lower().replace("-", "_")
+    name = _tidied(spelling)
     if metric := _in_catalog(name, spelling) or next((each for each in among if each.name == name), None):
         return metric
     if name in _AMBIGUOUS:
@@ -32,6 +33,32 @@ def find_metric(spelling: str, among: Sequence[Metric] = ()) -> Metric:
         raise UsageError(f"{spelling!r} needs an average. Choose {', '.join(averages)}.")
     hint = suggestion(name, [*_SPELLINGS, *names])
     raise UsageError(f"Unknown metric {spelling!r}.{hint} 'mlbatch metrics' lists them all.")
+
+
+class ByMetric(dict[str, T]):
+    """Its keys are the metrics' first names, but it answers to any spelling that `metric` takes."""
+
+    def _first_name(self, spelling: object) -> Any:
+        if super().__contains__(spelling) or not isinstance(spelling, str):
+            return spelling
+        try:
+            name = find_metric(spelling).name
+        except UsageError:
+            name = _tidied(spelling)  # Perhaps one of the user's own.
+        return name if super().__contains__(name) else spelling
+
+    def __getitem__(self, spelling: str) -> T:
+        return super().__getitem__(self._first_name(spelling))
+
+    def __contains__(self, spelling: object) -> bool:
+        return super().__contains__(self._first_name(spelling))
+
+    def get(self, spelling: str, default: Any = None, /) -> Any:
+        return super().get(self._first_name(spelling), default)
+
+
+def _tidied(spelling: str) -> str:
+    return spelling.strip().lower().replace("-", "_")
 
 
 def _in_catalog(name: str, spelling: str) -> Metric | None:
@@ -77,7 +104,7 @@ def _expanded(choice: Any, is_possible: Callable[[Metric], bool], among: Sequenc
         if taken := [metric.name for metric in metrics if _in_catalog(metric.name, metric.name)]:
             raise UsageError(f"mlbatch has a metric named {taken[0]!r} already. Give yours another name.")
         return metrics
-    if group := _GROUPS.get(choice.lower().replace("-", "_")):
+    if group := _GROUPS.get(_tidied(choice)):
         return [CATALOG[name] for name in group]
     if choice.lower() == _ALL:
         for_any_rows = [name for name, metric in CATALOG.items() if metric.classes is Classes.ANY]
