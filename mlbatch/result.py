@@ -4,12 +4,16 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from mlbatch.analysis.comparison import Differences
 from mlbatch.analysis.findings import Findings
 from mlbatch.analysis.trend.history import History
 from mlbatch.errors import counted, listed
-from mlbatch.report import Subject, render
+from mlbatch.flat import flattened
+from mlbatch.keywords import naming_keywords, reworded
+from mlbatch.pickling import reduced
+from mlbatch.report import Subject, findings_of, render
 from mlbatch.report.parquet import parquet_blocks
 from mlbatch.runs.saving import save_run
 from mlbatch.runs.trend_folder import save_trend
@@ -26,6 +30,16 @@ class _Shown:
         assert isinstance(self, Subject)
         return render(self, format)
 
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know before trusting the figures."""
+        notes: list[str] = super().notes  # type: ignore[misc]
+        assert isinstance(self, Subject)
+        return [reworded(note, findings_of(self).run.provenance.get("inputs", ())) for note in notes]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(self)
+
     def __repr__(self) -> str:
         return self.render().rstrip()
 
@@ -36,8 +50,12 @@ class _Shown:
 class Result(_Shown, Findings):
     """`metrics`, `intervals`, `per_label`, `slices`, `confusions`, `gates`, `passed`, `audit` and `to_dict()`."""
 
+    def flat(self, prefix: str = "") -> dict[str, float]:
+        """Every figure that is defined, under keys that MLflow and Hugging Face's Trainer accept."""
+        return flattened(self.document(), prefix)
+
     def save(self, folder: str | os.PathLike[str]) -> None:
-        with reporting_faults():
+        with naming_keywords([folder]), reporting_faults():
             reports: dict[str, Iterable[bytes]] = {
                 "per_label.parquet": parquet_blocks(self.label_figures.blocks()),
                 "slices.parquet": parquet_blocks([self.slices]),
@@ -55,7 +73,7 @@ class Trend(_Shown, History):
     """`periods`, `slices`, `changes`, `alerts`, `passed` and `to_dict()`."""
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        with reporting_faults():
+        with naming_keywords([folder]), reporting_faults():
             page, document = (map(str.encode, self.text_blocks(format)) for format in ("html", "json"))
             save_trend(Location.parse(os.fspath(folder)), page=page, document=document)
 
@@ -74,7 +92,7 @@ class Tuning:
         return json.dumps(self.thresholds, indent=2) + "\n"
 
     def save(self, file: str | os.PathLike[str]) -> None:
-        with reporting_faults():
+        with naming_keywords([file]), reporting_faults():
             location = Location.parse(os.fspath(file))
             location.parent.make_folder()
             location.write(self.render().encode())

@@ -59,7 +59,7 @@ def test_bad_thresholds():
     refused(2, "not a number", COLUMNS, thresholds={"0": "high"})
     refused(2, "no probability", COLUMNS, threshold=50)
     refused(2, "there are none", only(synthetic(), "y_true", "y_pred"), threshold=0.3)
-    assert any("--logits is set" in note for note in mlbatch.evaluate(COLUMNS, logits=True).notes)
+    assert any("logits=True is set" in note for note in mlbatch.evaluate(COLUMNS, logits=True).notes)
 
 
 def test_only_the_needed_columns_are_read(tmp_path, monkeypatch):
