@@ -3,12 +3,11 @@
 import logging
 import os
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from fractions import Fraction
-from functools import partial
-from typing import Any, TypeVar
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 from mlbatch import settings as parsing
 from mlbatch.analysis.comparison import Differences
@@ -16,10 +15,12 @@ from mlbatch.analysis.figures import Figures
 from mlbatch.analysis.gates import Gate, can_judge, check_gates, parse_gates
 from mlbatch.analysis.judging import judge
 from mlbatch.analysis.tuning import Objective
+from mlbatch.arguments import ARRAY_KEYWORDS, sources_and_settings
 from mlbatch.engine.graph import Progress
 from mlbatch.errors import DataError, UsageError, listed
-from mlbatch.metrics.lookup import find_metric, find_metrics
-from mlbatch.metrics.metric import Metric
+from mlbatch.keywords import naming_keywords
+from mlbatch.metrics.lookup import ByMetric, find_metric, find_metrics
+from mlbatch.metrics.metric import Average, Metric
 from mlbatch.pipeline.baseline import check_baseline, check_baseline_against_plan
 from mlbatch.pipeline.run import run_job
 from mlbatch.pipeline.tables import open_tables
@@ -32,19 +33,31 @@ from mlbatch.runs.saving import check_destination
 from mlbatch.runs.stored_metrics import NAME_ITS_CODE, with_zero_rules
 from mlbatch.runs.trend_folder import check_trend_destination
 from mlbatch.settings import Settings, flag_name
-from mlbatch.sources.table import Table
+from mlbatch.sources.formats.memory import MemoryFormat
 from mlbatch.storage.locations import Location, reporting_faults
 from mlbatch.version import __version__
 
 Saved = str | os.PathLike[str] | Result
 Shown = TypeVar("Shown", Result, Trend)
+Given = ParamSpec("Given")
+Returned = TypeVar("Returned")
 _log = logging.getLogger("mlbatch")
 _UNPAIRED = "The baseline is on other rows, so changes from it are unpaired."
 _first_caller: list[int] = []  # The id of the process.
 
 
-@contextmanager
-def _entry_point() -> Iterator[None]:
+def _entry_point(function: Callable[Given, Returned]) -> Callable[Given, Returned]:
+    @wraps(function)
+    def guarded(*arguments: Given.args, **options: Given.kwargs) -> Returned:
+        _refuse_forked_process()
+        renamed = ARRAY_KEYWORDS if options.get("y_true") is not None else None
+        with naming_keywords([*arguments, *options.values()], renamed), reporting_faults():
+            return function(*arguments, **options)
+
+    return guarded
+
+
+def _refuse_forked_process() -> None:
     """Polars' threads do not survive a fork, and the child would wait for them for ever."""
     _first_caller[:] = _first_caller or [os.getpid()]
     if _first_caller != [os.getpid()]:
@@ -52,18 +65,26 @@ def _entry_point() -> Iterator[None]:
             "mlbatch cannot run in a process that was forked after a call to it. Use threads, or start processes "
             "with multiprocessing.get_context('spawn')."
         )
-    with reporting_faults():
-        yield
 
 
-@_entry_point()
-def evaluate(predictions: Any, labels: Any = None, *, progress: Progress | None = None, **options: Any) -> Result:
-    """Evaluates predictions against labels. Each is a path, URI, frame, matrix or list of label sets.
+@_entry_point
+def evaluate(
+    predictions: Any = None,
+    labels: Any = None,
+    *,
+    y_true: Any = None,
+    y_pred: Any = None,
+    y_score: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Result:
+    """Evaluates `y_pred` or `y_score` against `y_true`; or tables of predictions and labels, as paths or frames.
 
     The options are the flags of `mlbatch evaluate`, as keywords. A failed gate raises nothing: see `Result.passed`.
     """
     _refuse_options("evaluate", options, parsing.ONLY_FOR_TRENDS, "Use trend.")
-    settings = Settings.parse(options)
+    arrays = {"y_true": y_true, "y_pred": y_pred, "y_score": y_score}
+    sources, settings = sources_and_settings(predictions, labels, arrays, options)
     # Every mistake that needs no data is refused before any is listed or read.
     gates = parse_gates(settings.gate, among=find_metrics(settings.metric))
     baseline = None if settings.baseline is None else _run_of(settings.baseline)
@@ -72,7 +93,7 @@ def evaluate(predictions: Any, labels: Any = None, *, progress: Progress | None 
     if settings.output:
         check_destination(Location.parse(settings.output))
     run, figures, _ = run_job(
-        _open(predictions, labels, settings),
+        open_tables(sources, settings),
         settings,
         also=_metrics_of(gates),
         progress=progress,
@@ -81,25 +102,35 @@ def evaluate(predictions: Any, labels: Any = None, *, progress: Progress | None 
     return _finished(_judged(run, gates, baseline, figures), settings.output)
 
 
-@_entry_point()
-def trend(predictions: Any, labels: Any = None, *, progress: Progress | None = None, **options: Any) -> Trend:
+@_entry_point
+def trend(
+    predictions: Any = None,
+    labels: Any = None,
+    *,
+    y_true: Any = None,
+    y_pred: Any = None,
+    y_score: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Trend:
     """Each period's metrics, and the changes that last. `time` names the column that says when each row is from.
 
     The options are the flags of `mlbatch trend`, as keywords. An alert raises nothing: see `Trend.passed`.
     """
     _refuse_options("trend", options, parsing.NOT_FOR_TRENDS, "Use evaluate, with --where on the time.")
-    settings = Settings.parse(options)
+    arrays = {"y_true": y_true, "y_pred": y_pred, "y_score": y_score}
+    sources, settings = sources_and_settings(predictions, labels, arrays, options)
     if settings.time is None:
         raise UsageError("Give --time: the column or folder key that says when each row is from.")
     alerts = {(metric := find_metric(name, find_metrics(settings.metric))).name: metric for name in settings.alert}
     if settings.output:
         check_trend_destination(Location.parse(settings.output))
-    tables = _open(predictions, labels, settings)
+    tables = open_tables(sources, settings)
     run, figures, job = run_job(tables, settings, also=list(alerts.values()), progress=progress)
     return _finished(Trend(run, figures, job.choice.watched, settings), settings.output)
 
 
-@_entry_point()
+@_entry_point
 def load(
     run: Saved,
     metric: Any = (),
@@ -125,7 +156,7 @@ def load(
     return _finished(_judged(_with_gates_metrics(shown, gates), gates, before), output)
 
 
-@_entry_point()
+@_entry_point
 def merge(
     *runs: Saved | Iterable[Saved],
     metric: Any = (),
@@ -150,7 +181,7 @@ def merge(
     return _finished(Result(run if per_label is None else replace(run, per_label=per_label)), output)
 
 
-@_entry_point()
+@_entry_point
 def compare(
     baseline: Saved,
     candidate: Saved,
@@ -182,11 +213,14 @@ def compare(
     return comparison
 
 
-@_entry_point()
+@_entry_point
 def tune(
-    predictions: Any,
+    predictions: Any = None,
     labels: Any = None,
     *,
+    y_true: Any = None,
+    y_pred: Any = None,
+    y_score: Any = None,
     beta: float = 1,
     min_precision: float | None = None,
     min_support: int = 5,
@@ -195,22 +229,30 @@ def tune(
 ) -> Tuning:
     """The threshold that maximises each label's F-beta, or its recall at `min_precision`."""
     _refuse_options("tune", options, parsing.NOT_FOR_TUNING)
+    if y_true is not None and y_score is None:
+        raise UsageError("Thresholds are tuned on scores. Give y_score.")
     if min_precision is not None:
         min_precision = parsing.parsed("min_precision", parsing.number(0, 1 + 1e-15), min_precision)
     objective = Objective(Fraction(f"{parsing.parsed('beta', parsing.number(0.001, 1000), beta):.3f}"), min_precision)
-    settings = Settings.parse(options)
+    arrays = {"y_true": y_true, "y_pred": y_pred, "y_score": y_score}
+    sources, settings = sources_and_settings(predictions, labels, arrays, options, for_tuning=True)
     min_support = parsing.parsed("min_support", parsing.whole(1, 2**62), min_support)
-    tuned = tune_thresholds(_open(predictions, labels, settings), settings, objective, min_support, progress)
-    return Tuning(thresholds=tuned.thresholds, before=tuned.before, after=tuned.after, untuned=tuned.untuned)
+    tables = open_tables(sources, settings)
+    tuned = tune_thresholds(tables, settings, objective, min_support, progress)
+    before, after = tuned.before, tuned.after
+    if isinstance(format := tables[0].format, MemoryFormat) and format.has_one_score:
+        before, after = _named_as_binary(before), _named_as_binary(after)
+    return Tuning(thresholds=tuned.thresholds, before=ByMetric(before), after=ByMetric(after), untuned=tuned.untuned)
+
+
+def _named_as_binary(metrics: dict[str, float | None]) -> dict[str, float | None]:
+    """The positive class was the only label, so every average is its own figure."""
+    return {f"{name.rpartition('_')[0]}_{Average.BINARY}": value for name, value in metrics.items()}
 
 
 def _refuse_options(command: str, options: dict[str, Any], names: Iterable[str], advice: str = "") -> None:
     if unfit := [flag_name(name) for name in names if options.get(name) is not None]:
         raise UsageError(f"{command} does not take {', '.join(unfit)}. {advice}".strip())
-
-
-def _open(predictions: Any, labels: Any, settings: Settings) -> list[Table]:
-    return open_tables([predictions] if labels is None else [predictions, labels], settings)
 
 
 def _run_of(run: Saved) -> Run:

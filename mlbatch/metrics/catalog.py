@@ -35,7 +35,7 @@ RANKING_DEFAULTS = ("precision@1", "precision@3", "precision@5", "ndcg@5", "map"
 CURVE_DEFAULTS = ("average_precision_macro", "roc_auc_macro")
 PROPENSITY_DEFAULTS = ("psp@1", "psp@3", "psp@5")
 SINGLE_LABEL = ("accuracy", "balanced_accuracy", "kappa", "precision_macro", "recall_macro", "f1_macro", "f1_weighted")
-BINARY = ("precision_binary", "recall_binary", "f1_binary", "accuracy", "balanced_accuracy", "kappa")
+BINARY = ("f1_binary", "precision_binary", "recall_binary", "accuracy", "balanced_accuracy", "kappa")
 BINARY_CURVES = ("roc_auc_binary", "average_precision_binary")
 
 _SHARE, _POSITIVE = (0.0, 1.0), (0.0, math.inf)

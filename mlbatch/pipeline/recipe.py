@@ -7,20 +7,21 @@ import polars as pl
 
 from mlbatch.decode.codes import Codebook
 from mlbatch.decode.names import Names
-from mlbatch.decode.reading import Role
+from mlbatch.decode.reading import Layout, Role
 from mlbatch.decode.side import Scale
 from mlbatch.decode.vocabulary import are_whole
-from mlbatch.errors import UsageError, listed
+from mlbatch.errors import UsageError, counted, listed
 from mlbatch.infer.inference import Inference
 from mlbatch.metrics.extreme import inverse_propensity
 from mlbatch.metrics.metric import Classes
-from mlbatch.pipeline.choosing import Choice
+from mlbatch.pipeline.choosing import Choice, arrays_of
 from mlbatch.pipeline.propensities import read_training_counts
+from mlbatch.prepare.binary import BinaryDecision
 from mlbatch.prepare.decisions import ByLabel, Decision
 from mlbatch.prepare.slicing import Slicing
 from mlbatch.prepare.steps import Preparation
 from mlbatch.settings import Settings
-from mlbatch.sources.small_files import read_thresholds
+from mlbatch.sources.small_files import is_in_label_order, read_thresholds, thresholds_in_order
 from mlbatch.stats.class_pairs import ClassPairs
 from mlbatch.stats.confusions import Confusions
 from mlbatch.stats.counting import Recipe
@@ -89,12 +90,15 @@ def _preparation(choice: Choice, inference: Inference, settings: Settings) -> Pr
     if Input.PRED in choice.inputs and (
         Role.PRED not in inference.readings or settings.sets_threshold or settings.top_k
     ):
-        decision = Decision(
-            thresholds=_thresholds(inference.codebook, settings),
+        arrays = arrays_of(inference)
+        # For tuning, the positive class is the only label.
+        is_binary = arrays.has_one_score and inference.readings[Role.SCORE].width == 2
+        decision = (BinaryDecision if is_binary else Decision)(
+            thresholds=_thresholds(inference, settings),
             top_k=settings.top_k,
             strict=settings.strict_threshold,
             scale=scale,
-            score_type=score_type,
+            score_type=arrays.one_score_type or score_type,
         )
     gains = _inverse_propensities(inference.codebook, settings) if Input.PROPENSITIES in choice.inputs else None
     return Preparation(decision=decision, scale=scale, score_type=score_type, inverse_propensities=gains)
@@ -106,10 +110,10 @@ def _scale(settings: Settings) -> Scale:
     return Scale.LOGITS if settings.logits else Scale.PROBABILITIES
 
 
-def _thresholds(codebook: Codebook, settings: Settings) -> ByLabel | None:
+def _thresholds(inference: Inference, settings: Settings) -> ByLabel | None:
     if settings.top_k and not settings.sets_threshold:
         return None
-    given = {} if settings.thresholds is None else _by_name(read_thresholds(settings.thresholds), codebook)
+    given = {} if settings.thresholds is None else _given_thresholds(inference, settings)
     default = DEFAULT_THRESHOLD if settings.threshold is None else settings.threshold
     odd = [threshold for threshold in (default, *given.values()) if not _BELOW_ZERO <= threshold <= 1]
     if odd and not settings.raw_scores:
@@ -117,6 +121,21 @@ def _thresholds(codebook: Codebook, settings: Settings) -> ByLabel | None:
             f"The threshold {listed(odd, 3)} is no probability. For the scores' own scale, give --raw-scores."
         )
     return ByLabel(given, default)
+
+
+def _given_thresholds(inference: Inference, settings: Settings) -> dict[str, float]:
+    codebook = inference.codebook
+    if not is_in_label_order(settings.thresholds):
+        return _by_name(read_thresholds(settings.thresholds), codebook)
+    numbers, vocabulary = thresholds_in_order(settings.thresholds), codebook.vocabulary
+    is_wide = any(reading.layout is Layout.WIDE for reading in inference.readings.values())
+    if vocabulary is None or codebook.respelling or (is_wide and settings.vocabulary is None):
+        raise UsageError(
+            "--thresholds is an array, but the labels have no order. Give a dict by label, or --vocabulary."
+        )
+    if len(numbers) != vocabulary.size:
+        raise UsageError(f"--thresholds has {counted(len(numbers), 'number')} for {counted(vocabulary.size, 'label')}.")
+    return read_thresholds(dict(zip(vocabulary.texts, numbers)))
 
 
 def _inverse_propensities(codebook: Codebook, settings: Settings) -> ByLabel:

@@ -111,7 +111,7 @@ class Run:
             )
         if classes is Classes.ONE_A_ROW and (rows := self._rows_without_one("pred_size")):
             way_out = "Choose exact_match, which counts such a row as wrong."
-            if self.conventions.threshold is not None or self.conventions.top_k:
+            if self.conventions.threshold is not None or (self.conventions.top_k or 1) > 1:
                 way_out = "To predict each row's best label, give --top-k 1 and no threshold."
             return f"exactly one predicted label in each row, unlike in {counted(rows, 'row')}. {way_out}"
         if classes is Classes.TWO and self.positive_label is None:

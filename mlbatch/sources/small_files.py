@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from mlbatch.errors import UsageError, listed, quoted
 from mlbatch.storage.locations import Location
 
@@ -41,7 +43,34 @@ def read_vocabulary(source: Any) -> list[str]:
     return names
 
 
+def is_in_label_order(thresholds: Any) -> bool:
+    """Whether they are an array. A pandas series is one unless its index says whose each number is."""
+    if hasattr(thresholds, "iloc"):
+        return list(thresholds.index) == list(range(len(thresholds)))
+    return isinstance(thresholds, list | tuple) or hasattr(thresholds, "__array__")
+
+
+def thresholds_in_order(source: Any) -> list[Any]:
+    numbers = source.tolist() if hasattr(source, "tolist") else source
+    numbers = np.asarray(numbers).tolist() if hasattr(numbers, "__array__") else numbers
+    if not isinstance(numbers, list | tuple):
+        raise UsageError("--thresholds needs one number for each label. For a single one, give --threshold.")
+    return list(numbers)
+
+
+def positive_threshold(source: Any) -> float:
+    """For a binary classifier's one score."""
+    thresholds = read_thresholds(
+        dict(enumerate(thresholds_in_order(source), 1)) if is_in_label_order(source) else source
+    )
+    if list(thresholds) != ["1"]:
+        raise UsageError("With one score for each row, only the class 1 has a threshold. Give it as --threshold.")
+    return thresholds["1"]
+
+
 def read_thresholds(source: Any) -> dict[str, float]:
+    if hasattr(source, "iloc"):
+        source = source.to_dict()
     if isinstance(source, str):
         try:
             source = json.loads(read_text(source, "--thresholds"))

@@ -223,9 +223,9 @@ def test_the_default_id_may_repeat_in_another_folder_or_slice(tmp_path, ids):
 
 def test_rows_that_differ_are_not_called_copies():
     models = sets_of(("a", "a"), ("a", "b")) | {"id": [1, 1], "model": ["old", "new"]}
-    with pytest.raises(mlbatch.DataError, match="'model' tells models or runs apart, give --by") as caught:
+    with pytest.raises(mlbatch.DataError, match="'model' tells models or runs apart, give `by`") as caught:
         mlbatch.evaluate(models)
-    assert "--duplicates" not in str(caught.value)
+    assert "--duplicates" not in caught.value.with_flags
     refused(4, "no id in common", PREDICTIONS, LABELS | {"id": [7, 8, 9]}, missing_pred="empty", missing_truth="empty")
 
 
