@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mlbatch.metrics.custom import counts_metric
     from mlbatch.metrics.metric import Metric
     from mlbatch.result import Comparison, Result, Trend, Tuning
+    from mlbatch.scoring import scorer
     from mlbatch.stats.schema import Schema
     from mlbatch.stats.statistic import Input, Statistic
 
@@ -34,6 +35,7 @@ __all__ = [
     "evaluate",
     "load",
     "merge",
+    "scorer",
     "trend",
     "tune",
 ]
@@ -42,6 +44,7 @@ _HOMES = {
     "metrics.custom": ("counts_metric",),
     "metrics.metric": ("Metric",),
     "result": ("Comparison", "Result", "Trend", "Tuning"),
+    "scoring": ("scorer",),
     "stats.schema": ("Schema",),
     "stats.statistic": ("Input", "Statistic"),
 }
