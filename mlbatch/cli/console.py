@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from mlbatch.errors import GATE_FAILED, MlbatchError, RunError, printable
+from mlbatch.keywords import naming_flags
 from mlbatch.settings import OUTPUT_FORMATS, choice, parsed
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ def session() -> Iterator[None]:
             signal.signal(number, stop)
         if sys.stdout is None:
             raise RunError("Standard output is closed. To discard the result, redirect it to /dev/null.")
-        yield
+        with naming_flags():
+            yield
         sys.stdout.flush()
     except MlbatchError as error:
         say(f"Error: {error}")
