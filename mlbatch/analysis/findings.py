@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from mlbatch.analysis import confusion_matrix
 from mlbatch.analysis.figures import Figures, Finisher, finish_slices
 from mlbatch.analysis.intervals import Estimate, NoInterval
 from mlbatch.analysis.labels import LabelFigures, commonest_confusions
@@ -16,6 +17,7 @@ from mlbatch.analysis.slice_tables import order_of, side_by_side, slice_keys
 from mlbatch.arrays import Array, places_in
 from mlbatch.decode.gaps import Gap
 from mlbatch.errors import counted, listed
+from mlbatch.metrics.lookup import ByMetric
 from mlbatch.metrics.view import Groups, View
 from mlbatch.runs.run import Run
 from mlbatch.settings import Policy
@@ -53,6 +55,7 @@ def with_lists(document: dict[str, Any]) -> dict[str, Any]:
 class Findings:
     def __init__(self, run: Run, finished: Mapping[int, Figures] | None = None) -> None:
         """`finished` has the figures of any --by that the workers have computed already."""
+        run.refuse_misfits(run.metrics)
         self.run = run
         self.view = View(Groups(run.basis, run.statistics))
         self._figures = dict(finished or {})
@@ -70,12 +73,12 @@ class Findings:
 
     @property
     def metrics(self) -> dict[str, float | None]:
-        return {name: number(estimate.values[0]) for name, estimate in self.figures().estimates.items()}
+        return ByMetric({name: number(estimate.values[0]) for name, estimate in self.figures().estimates.items()})
 
     @property
     def intervals(self) -> dict[str, list[float] | None]:
         level = self.run.ci_level
-        return {name: interval_of(estimate, level) for name, estimate in self.figures().estimates.items() if level}
+        return ByMetric({name: interval_of(each, level) for name, each in self.figures().estimates.items() if level})
 
     @property
     def gates(self) -> list[dict[str, Any]]:
@@ -100,6 +103,16 @@ class Findings:
     @cached_property
     def confusions(self) -> pl.DataFrame | None:
         return commonest_confusions(self.run) if self.run.confusions else None
+
+    @cached_property
+    def confusion_cells(self) -> pl.DataFrame | None:
+        """`true`, `predicted` and `rows`, for the cells of the confusion matrix that are not 0."""
+        return confusion_matrix.cells_of(self.run)
+
+    @property
+    def confusion_matrix(self) -> Array | None:
+        """True classes down and predicted ones across, both in the order of `per_label`."""
+        return None if self.confusion_cells is None else confusion_matrix.dense(self.run, self.confusion_cells)
 
     def slice_keys(self, by: int, texts: pl.Series | None = None) -> pl.DataFrame:
         """The values of the slice columns, for the slices in the order of their figures."""
@@ -226,11 +239,17 @@ class Findings:
         document: dict[str, Any] = {"format_version": FORMAT_VERSION, "rows": self.rows, "labels": len(run.labels)}
         if run.conventions.weight is not None:
             document["weight"] = float(self.view.weight[0])
-        document |= {"metrics": self.metrics, "intervals": self.intervals, "per_label": self._label_entries()}
+        document |= {
+            "metrics": dict(self.metrics),
+            "intervals": dict(self.intervals),
+            "per_label": self._label_entries(),
+        }
         if run.per_label and self.long_tail:
             document["long_tail"] = self.long_tail
         if self.confusions is not None:
             document["confusions"] = self.confusions.to_dicts()
+        if self.confusion_cells is not None:
+            document["confusion_matrix"] = self.confusion_cells.iter_rows(named=True)
         intervals = {"ci_level": run.ci_level, "ci_unit": run.ci_unit} if run.ci_level else {}
         return document | {
             "slices": (entry for by in range(len(run.slices)) for entry in self._slice_entries(by)),
@@ -245,6 +264,15 @@ class Findings:
             yield from block.iter_rows(named=True)
 
     def _slice_entries(self, by: int) -> Iterator[dict[str, Any]]:
+        cells = None if self.confusion_cells is None else confusion_matrix.cells_by_slice(self.run, by)
+        if cells is None:
+            return self._slice_figures(by)
+        texts = self.figures(by).slices.gather(order_of(self.slice_keys(by)))
+        return (
+            entry | {"confusion_matrix": cells.get(text, [])} for entry, text in zip(self._slice_figures(by), texts)
+        )
+
+    def _slice_figures(self, by: int) -> Iterator[dict[str, Any]]:
         names = [metric.name for metric in self.run.metrics]
         ends = [
             pl.when(pl.col(f"{name}_lower").is_not_null())

@@ -3,26 +3,27 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 from mlbatch.errors import UsageError, suggestion
-from mlbatch.metrics.catalog import CATALOG, CHOU, f_beta_metric
+from mlbatch.metrics.catalog import BINARY, CATALOG, CHOU, SINGLE_LABEL, f_beta_metric
 from mlbatch.metrics.custom import imported, users_metrics
-from mlbatch.metrics.metric import Average, Metric
+from mlbatch.metrics.metric import Average, Classes, Metric
 
+T = TypeVar("T")
 _ALL = "all"
+_GROUPS = {"chou": tuple(CHOU), "single_label": SINGLE_LABEL, "binary": BINARY}
 _LARGEST_K = 1_000_000
 _AVERAGES = "|".join(Average)
 _SPELLINGS = {alias: metric for metric in CATALOG.values() for alias in (metric.name, *metric.aliases)}
 _AMBIGUOUS = {
-    "accuracy": "exact_match (subset accuracy), chou_accuracy (row Jaccard), or 1 - hamming_loss",
     "coverage": "chou_coverage (row recall), coverage_error (ranking depth), or label_coverage@k",
 }
 
 
 def find_metric(spelling: str, among: Sequence[Metric] = ()) -> Metric:
     """One of the catalog, or else one of the user's own that is `among` these."""
-    name = spelling.strip().lower().replace("-", "_")
+    name = _tidied(spelling)
     if metric := _in_catalog(name, spelling) or next((each for each in among if each.name == name), None):
         return metric
     if name in _AMBIGUOUS:
@@ -32,6 +33,32 @@ def find_metric(spelling: str, among: Sequence[Metric] = ()) -> Metric:
         raise UsageError(f"{spelling!r} needs an average. Choose {', '.join(averages)}.")
     hint = suggestion(name, [*_SPELLINGS, *names])
     raise UsageError(f"Unknown metric {spelling!r}.{hint} 'mlbatch metrics' lists them all.")
+
+
+class ByMetric(dict[str, T]):
+    """Its keys are the metrics' first names, but it answers to any spelling that `metric` takes."""
+
+    def _first_name(self, spelling: object) -> Any:
+        if super().__contains__(spelling) or not isinstance(spelling, str):
+            return spelling
+        try:
+            name = find_metric(spelling).name
+        except UsageError:
+            name = _tidied(spelling)  # Perhaps one of the user's own.
+        return name if super().__contains__(name) else spelling
+
+    def __getitem__(self, spelling: str) -> T:
+        return super().__getitem__(self._first_name(spelling))
+
+    def __contains__(self, spelling: object) -> bool:
+        return super().__contains__(self._first_name(spelling))
+
+    def get(self, spelling: str, default: Any = None, /) -> Any:
+        return super().get(self._first_name(spelling), default)
+
+
+def _tidied(spelling: str) -> str:
+    return spelling.strip().lower().replace("-", "_")
 
 
 def _in_catalog(name: str, spelling: str) -> Metric | None:
@@ -54,7 +81,7 @@ def find_metrics(
 ) -> list[Metric]:
     """Each choice is a name, a group, a user's object or `module:name`. All the bad ones are reported together.
 
-    The group `all` takes only the metrics that are possible.
+    The group `all` takes only the metrics that are possible, and none that needs one label a row.
     """
     found: dict[str, Metric] = {}
     problems = []
@@ -77,9 +104,10 @@ def _expanded(choice: Any, is_possible: Callable[[Metric], bool], among: Sequenc
         if taken := [metric.name for metric in metrics if _in_catalog(metric.name, metric.name)]:
             raise UsageError(f"mlbatch has a metric named {taken[0]!r} already. Give yours another name.")
         return metrics
-    if choice.lower() == "chou":
-        return [CATALOG[name] for name in CHOU]
+    if group := _GROUPS.get(_tidied(choice)):
+        return [CATALOG[name] for name in group]
     if choice.lower() == _ALL:
-        names = dict.fromkeys(name.replace("@k", f"@{k}") for name in CATALOG for k in (1, 3, 5))
+        for_any_rows = [name for name, metric in CATALOG.items() if metric.classes is Classes.ANY]
+        names = dict.fromkeys(name.replace("@k", f"@{k}") for name in for_any_rows for k in (1, 3, 5))
         return list(filter(is_possible, map(find_metric, names)))
     return [find_metric(choice, among)]
