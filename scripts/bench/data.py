@@ -120,6 +120,11 @@ def columns(data: Data, part: int, rows: int) -> dict:
                 name: pl.select(pl.format(template, pl.Series(lists).list.join(joiner))) for name, lists in made.items()
             }
             made = {name: frame.to_series().replace('[""]', "[]").to_arrow() for name, frame in cells.items()}
+    elif data.layout == "nested":
+        made = {"row": pa.StructArray.from_arrays([named(lists, data.labels) for lists in sets.values()], list(sets))}
+    elif data.layout == "answers":
+        answers = pl.DataFrame({"labels": named(pred, data.labels)}).to_struct().struct.json_encode()
+        made = {"y_true": named(truth, data.labels), "answer": answers.to_arrow()}
     elif data.layout == "spark":
         made = {name: spark_vectors(lists, data.labels) for name, lists in sets.items()}
     elif data.layout == "multihot":
@@ -178,7 +183,7 @@ def write(data: Data, table: pa.Table, path: Path) -> None:
         dictionary = [
             f"{name}{leaf}" for name in table.column_names if name != "y_score" for leaf in ("", ".list.element")
         ]
-        dictionary = data.dictionary and (data.layout == "map" or dictionary)
+        dictionary = data.dictionary and (data.layout in ("map", "nested") or dictionary)
         pq.write_table(
             table,
             path,

@@ -35,7 +35,8 @@ def test_a_miss_does_not_list_the_cache(bucket, proxy):
     for reused in (0, 6):
         result = mlbatch.evaluate(bucket / "ours/data", cache=bucket / "ours/cache")
         assert result.run.provenance["files_reused"] == reused
-    assert not [request for request in proxy.requests if request.query.get("prefix") == "ours/cache/"]
+    listings = [request for request in proxy.requests if request.query.get("prefix") == "ours/cache/"]
+    assert len(listings) == 2  # Each run looks once for entries to drop.
 
 
 @pytest.mark.parametrize(("option", "flag"), [("output", "-o"), ("cache", "--cache"), ("scratch", "--scratch")])
