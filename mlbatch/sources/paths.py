@@ -101,11 +101,27 @@ def without_fence(texts: pl.Series) -> pl.Series:
 def _in_json(texts: pl.Series, step: str) -> pl.Series:
     """A string comes back as its text, and anything else as JSON."""
     texts = without_fence(texts)
-    by_name = f"$[{json.dumps(step, ensure_ascii=False)}]"
-    if not is_place(step):
-        return texts.str.json_path_match(by_name)
-    is_list = texts.str.contains(r"^\s*\[")
-    return texts.str.json_path_match(f"$[{int(step)}]").zip_with(is_list, texts.str.json_path_match(by_name))
+    by_name = texts.str.json_path_match(f"$[{json.dumps(step, ensure_ascii=False)}]")
+    is_list = texts.str.contains(r"^\s*\[").fill_null(False)
+    if not is_list.any():
+        return by_name
+    if is_place(step):
+        return texts.str.json_path_match(f"$[{int(step)}]").zip_with(is_list, by_name)
+    # Polars' paths give only their first match.
+    fields = pl.Series([_in_each_json_item(text, step) for text in texts.filter(is_list)], dtype=pl.String)
+    return by_name.scatter(is_list.arg_true(), fields)
+
+
+def _in_each_json_item(text: str, step: str) -> str | None:
+    """As `_in_each_item` does it. None if the text is no list of objects."""
+    try:
+        fields = [item.get(step) for item in json.loads(text)]
+    except (ValueError, AttributeError, RecursionError):
+        return None
+    if any(isinstance(field, list) for field in fields) or not any(field is not None for field in fields):
+        lists = (field if isinstance(field, list) else [field] for field in fields if field is not None)
+        fields = [item for each in lists for item in each]
+    return json.dumps(fields)
 
 
 def are_json(texts: pl.Series) -> pl.Series:

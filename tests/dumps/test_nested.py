@@ -34,8 +34,7 @@ PATHS = {"truth": "marks.value.tags", "pred": "out.choices.0.text.labels"}
 @pytest.fixture(params=["parquet", "jsonl", "memory", "JSON in a CSV"])
 def dump(request, tmp_path):
     if request.param == "JSON in a CSV":
-        records = [row | {"marks": {"value": {"tags": truth}}} for row, truth in zip(RECORDS, TRUE)]
-        pl.DataFrame([{name: json.dumps(value) for name, value in row.items()} for row in records]).write_csv(
+        pl.DataFrame([{name: json.dumps(value) for name, value in row.items()} for row in RECORDS]).write_csv(
             tmp_path / "a.csv"
         )
         return tmp_path / "a.csv"
