@@ -12,6 +12,7 @@ from mlbatch.decode.codes import Codebook
 from mlbatch.decode.decoders import Decoded, decode
 from mlbatch.decode.faults import BadCell, first_true
 from mlbatch.decode.reading import Reading
+from mlbatch.decode.vocabulary import text_ids
 from mlbatch.errors import quoted
 from mlbatch.settings import Outside, Unparsable
 from mlbatch.sources.paths import are_json
@@ -73,8 +74,11 @@ class Answers:
             return lists
         is_outside = codes >= limit
         names = codes[is_outside] - limit
-        examples = sorted(self.codebook.names.texts(np.unique(names)), key=lambda text: (len(text), text))
-        self.note(AuditKey.OUTSIDE_LABELS, len(names), examples[:_EXAMPLES])
+        distinct, uses = np.unique(names, return_counts=True)
+        texts = self.codebook.names.texts(distinct)
+        self.note(AuditKey.OUTSIDE_LABELS, len(names), sorted(texts, key=lambda text: (len(text), text))[:_EXAMPLES])
+        if not self.codebook.numeric:
+            self.note(AuditKey.OUTSIDE_IDS, int(uses[text_ids(texts).is_not_null().to_numpy()].sum()), [])
         if self.codebook.outside is Outside.DROP:
             return lists.keep(~is_outside)
         # Pairs are numbered in the order of first sight, so a row's start at the number of its first entry.
@@ -90,5 +94,5 @@ def prove_json(chunk: Chunk, columns: Iterable[str]) -> None:
     for name in columns:
         if (ends := chunk.dead_ends(name)).null_count < chunk.rows:
             texts = to_polars(ends)
-            if len(rows := (texts.is_not_null() & ~are_json(texts)).arg_true()):
+            if len(rows := ((texts.str.strip_chars() != "") & ~are_json(texts)).arg_true()):
                 raise BadCell(rows[0], f"{quoted(texts[rows[0]])} is not JSON").located(chunk, name)

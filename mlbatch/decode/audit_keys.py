@@ -13,6 +13,7 @@ class AuditKey(StrEnum):
     UNPARSABLE_ROWS = auto()
     PARSED_ROWS = auto()  # Whose prediction is text that is not blank, under --unparsable empty.
     OUTSIDE_LABELS = auto()
+    OUTSIDE_IDS = auto()  # Those of them that are whole numbers, beside a vocabulary of names.
     PREDICTED_LABELS = auto()  # With those, under --outside-vocabulary.
     PAIRED_IDS = auto()
     MISSING_PRED = auto()

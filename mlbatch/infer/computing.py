@@ -141,7 +141,7 @@ def _derived_in(table: Table, place: int | None, name: str, expression: Expressi
         return None
     if spelt_as(name, table.keys):
         raise UsageError(f"--derive {name} has the name of a folder key. Give it another.")
-    typed = [source for at, source in enumerate(sources) if at not in expression.only_cast]
+    typed = [source for source, as_text in zip(sources, expression.as_text) if not as_text]
     name = spelt_as(name, table.columns) or name
     column = Derived(name=name, sources=sources, expression=expression, text_types=_text_types(table, typed))
     table = replace(_added(table, column, pa.null()), from_json=table.from_json - {name})

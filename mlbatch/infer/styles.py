@@ -20,6 +20,7 @@ from mlbatch.errors import DataError, listed
 from mlbatch.infer.sample import Sample
 from mlbatch.settings import LayoutOption
 
+FEW_CELLS = 0.1  # Of a column whose cells may be unparsable: the share of lists in brackets that can pass for slips.
 _NAMED_SEPARATORS = {"none": None, "\\t": "\t", "\\n": "\n"}
 
 
@@ -35,18 +36,18 @@ class Given:
 
 
 def cell_style(sample: Sample, column: str, separator: str | None, *, is_lenient: bool = False) -> Cells | None:
-    """Any cell in brackets makes a column one of lists. But where cells may be unparsable, most cells decide."""
+    """Any cell in brackets makes a column one of lists. Where cells may be unparsable, it takes more."""
     if not sample.is_text(column):
         return None
 
-    def is_usual(marked: pl.Series) -> bool:
-        return bool(2 * marked.sum() > len(marked) if is_lenient else marked.any())
+    def is_usual(marked: pl.Series, share: float = 0.5) -> bool:
+        return bool(marked.sum() > share * len(marked) if is_lenient else marked.any())
 
     as_written = sample.texts(column)
     cells = unwrapped(as_written)
     brackets = cells.str.contains(BRACKETED)
     mark = _NAMED_SEPARATORS.get(separator, separator) if separator else None
-    if is_usual(brackets) and (separator is None or ((is_lenient or brackets.all()) and mark is not None)):
+    if is_usual(brackets, FEW_CELLS) and (separator is None or ((is_lenient or brackets.all()) and mark is not None)):
         return Cells(
             bracketed=True,
             separator=mark,

@@ -19,7 +19,10 @@ def read_respelling(settings: Settings) -> Respelling | None:
     expression = None if settings.relabel is None else Expression.parse(settings.relabel, "--relabel")
     if expression is not None and {name.lower() for name in expression.columns} != {"label"}:
         raise UsageError("--relabel must use `label` and no column, as in lower(label). Put text in single quotes.")
-    return Respelling(expression=expression, mapping={} if settings.label_map is None else _mapping(_pairs(settings)))
+    mapping = {} if settings.label_map is None else _mapping(_pairs(settings))
+    if settings.label_map is not None and not mapping:
+        raise UsageError("--label-map has no rows.")
+    return Respelling(expression=expression, mapping=mapping)
 
 
 def _pairs(settings: Settings) -> Iterable[tuple[Any, Any]]:

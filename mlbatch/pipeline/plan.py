@@ -13,7 +13,7 @@ from mlbatch.decode.names import Names
 from mlbatch.decode.reading import Layout, Role
 from mlbatch.decode.revisions import LateText
 from mlbatch.decode.side import Scale, Side
-from mlbatch.errors import DataError
+from mlbatch.errors import DataError, UsageError
 from mlbatch.infer.columns import UnknownColumn
 from mlbatch.infer.computing import with_computed_columns
 from mlbatch.infer.inference import Inference, infer
@@ -23,8 +23,9 @@ from mlbatch.pipeline.choosing import Choice, choose_metrics
 from mlbatch.pipeline.label_map import read_respelling
 from mlbatch.pipeline.recipe import recipe_for
 from mlbatch.prepare.steps import Preparation
-from mlbatch.settings import Policy, Settings
+from mlbatch.settings import Duplicates, Policy, Settings
 from mlbatch.sources.computed import WiderTextFound
+from mlbatch.sources.formats.logged_parquet import LoggedFormat
 from mlbatch.sources.projection import Lookout
 from mlbatch.sources.table import Table
 from mlbatch.stats.counting import Recipe
@@ -101,6 +102,11 @@ class Job:
 
 def plan_job(tables: list[Table], settings: Settings, also: Sequence[Metric] = ()) -> Job:
     """`also` are the metrics that gates need."""
+    if settings.duplicates is Duplicates.LAST and any(isinstance(table.format, LoggedFormat) for table in tables):
+        raise UsageError(
+            "--duplicates last goes by the order of the files, which a Delta or Iceberg table does not keep: a delete "
+            "or a compaction writes old rows anew. Merge the corrections into the table, or pick rows with --where."
+        )
     tables, inference = _infer(tables, settings)
     if len(tables) > 1 and not inference.sides[0].ids:  # Rows that pair by position must all keep their places.
         tables = [replace(table, pruned=frozenset()) for table in tables]

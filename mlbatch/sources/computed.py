@@ -47,7 +47,10 @@ class Derived(Computed):
     text_types: dict[str, TextType] = field(default_factory=dict)  # Of the sources that arrive as text.
 
     def computed(self, column: Columns, rows: int, file: str) -> dict[str, pa.Array]:
-        inputs = [self._typed(name, column(name)) for name in self.sources]
+        inputs = [
+            self._typed(name, column(name), as_text=as_text)
+            for name, as_text in zip(self.sources, self.expression.as_text)
+        ]
         try:
             values = self.expression.values(inputs, rows)
         except pl.exceptions.PolarsError as error:
@@ -59,9 +62,11 @@ class Derived(Computed):
         dead_ends = pl.select(pl.coalesce(map(pl.lit, ends))).to_series() if ends else None
         return {self.name: values.rechunk().to_arrow()} | _dead_ends(self.name, dead_ends)
 
-    def _typed(self, name: str, array: pa.Array) -> pl.Series:
+    def _typed(self, name: str, array: pa.Array, *, as_text: bool) -> pl.Series:
         values, kind = to_polars(plain(array)), self.text_types.get(name)
-        if kind is None or not (is_text(array.type) or pa.types.is_null(array.type)):
+        if values.dtype.is_integer() and values.dtype != pl.UInt64:
+            return values.cast(pl.Int64)  # A narrow or unsigned type would wrap round.
+        if kind is None or as_text or not (is_text(array.type) or pa.types.is_null(array.type)):
             return values
         values = values.cast(pl.String)
         if (row := kind.first_misfit(values)) is not None:

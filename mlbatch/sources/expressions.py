@@ -10,6 +10,22 @@ import polars as pl
 from mlbatch.errors import UsageError, quoted
 
 _LONGEST_SQL = 100_000
+_OF_TEXT = (  # The parser's names for the functions whose first argument is text.
+    *(
+        "Left",
+        "Right",
+        "Substring",
+        "Lower",
+        "Upper",
+        "Trim",
+        "Length",
+        "Replace",
+        "SplitPart",
+        "StringToArray",
+        "Split",
+    ),
+    *("Like", "ILike", "StartsWith", "EndsWith", "RegexpReplace", "RegexpExtract", "RegexpLike"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,11 +33,11 @@ class Expression:
     """Its columns go by number, so that their names need no quoting, and may be nested paths."""
 
     sql: str
-    columns: tuple[str, ...]  # As the user spelt them.
-    only_cast: frozenset[int]  # The columns that it uses in no way but to cast them.
+    columns: tuple[str, ...]  # As the user spelt them. One that is used both as text and otherwise stands twice.
+    as_text: tuple[bool, ...]
 
     def __repr__(self) -> str:
-        return repr((self.sql, self.columns))
+        return repr((self.sql, self.columns, self.as_text))
 
     @classmethod
     def parse(cls, sql: str, option: str) -> "Expression":
@@ -29,15 +45,14 @@ class Expression:
 
         tree = _tree_of(sql, option)
         nodes = sorted(tree.find_all(exp.Column), key=lambda node: node.parts[0].meta["start"])
-        names = [".".join(part.name for part in node.parts) for node in nodes]
-        columns = tuple(dict.fromkeys(names))
-        numbered = sql
-        for node, name in zip(nodes[::-1], names[::-1]):
+        uses = [(".".join(part.name for part in node.parts), _is_used_as_text(node)) for node in nodes]
+        distinct, numbered = list(dict.fromkeys(uses)), sql
+        for node, use in zip(nodes[::-1], uses[::-1]):
             start, end = node.parts[0].meta["start"], node.parts[-1].meta["end"]
-            numbered = f'{numbered[:start]}"{columns.index(name)}"{numbered[end + 1 :]}'
-        used_as_they_are = {name for node, name in zip(nodes, names) if not isinstance(node.parent, exp.Cast)}
-        only_cast = frozenset(place for place, name in enumerate(columns) if name not in used_as_they_are)
-        return cls(sql=numbered, columns=columns, only_cast=only_cast)
+            numbered = f'{numbered[:start]}"{distinct.index(use)}"{numbered[end + 1 :]}'
+        return cls(
+            sql=numbered, columns=tuple(name for name, _ in distinct), as_text=tuple(is_text for _, is_text in distinct)
+        )
 
     def values(self, columns: Sequence[pl.Series], rows: int) -> pl.Series:
         """It raises Polars' errors."""
@@ -53,6 +68,22 @@ class Expression:
         for place, name in enumerate(self.columns):
             cause = cause.replace(f"column '{place}'", f"column {name!r}").replace(f'col("{place}")', name)
         return cause
+
+
+def _is_used_as_text(column: Any) -> bool:
+    """There a CSV's `401.10` must not become the number 401.1 first."""
+    from sqlglot import exp
+
+    user = column.parent
+    while isinstance(user, exp.Paren | exp.Coalesce) or (
+        isinstance(user, exp.Case | exp.If) and column.arg_key != "this"
+    ):
+        column, user = user, user.parent  # These pass their value on.
+    if isinstance(user, exp.Cast):
+        return bool(user.to.is_type(*exp.DataType.TEXT_TYPES))
+    if isinstance(user, exp.Concat | exp.ConcatWs | exp.DPipe):
+        return True
+    return type(user).__name__ in _OF_TEXT and column.arg_key == "this"
 
 
 def _tree_of(sql: str, option: str) -> Any:

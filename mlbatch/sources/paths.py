@@ -47,7 +47,7 @@ def follow(array: pa.Array, steps: Sequence[str]) -> Found:
         if is_text(array.type):
             texts = to_polars(array).cast(pl.String)
             values = _in_json(texts, step)
-            ended = pl.select(pl.when(values.is_null() & (texts.str.strip_chars() != "")).then(texts)).to_series()
+            ended = pl.select(pl.when(values.is_null()).then(texts)).to_series()
             array, dead_ends = values.to_arrow(), ended if dead_ends is None else dead_ends.fill_null(ended)
             array = array.cast(pa.large_string())
         else:

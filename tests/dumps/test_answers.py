@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import mlbatch
-from tests.dumps.pets import IDS, NAMES, PRED, SCORES, TRUE, figures, right
+from tests.dumps.pets import IDS, NAMES, PRED, SCORES, TRUE, figures, right, write_lines
 from tests.support import cli, refused, stable, write
 
 MADE_UP = [[*row, *[[], ["unicorn"], ["yeti", "unicorn", "yeti"]][place % 3]] for place, row in enumerate(PRED)]
@@ -130,3 +130,40 @@ def test_the_last_row_of_an_id_may_stand(tmp_path, request, is_tiny):
     assert "--duplicates last" in cli("evaluate", predictions, labels, code=4).stderr
     assert figures(mlbatch.evaluate(predictions, labels, duplicates="last")) == right()
     assert mlbatch.evaluate(predictions, labels, duplicates="first").metrics["exact_match"] == 1
+
+
+def test_ids_or_lists_do_not_lose_to_a_few_words_or_to_prose():
+    options = {"vocabulary": NAMES, "unparsable": "empty", "outside_vocabulary": "wrong"}
+    refused(
+        4,
+        "Most predicted labels are numbers",
+        {"y_true": [["dog"]] * 9, "y_pred": ["[1]"] * 8 + ['["dog"]']},
+        **options,
+    )
+    refused(
+        4,
+        "6 of 10 predictions",
+        {"y_true": [["cat"]] * 10, "y_pred": ['["cat"]'] * 4 + ["Sorry"] * 5 + ["cat"]},
+        **options,
+    )
+
+
+def test_an_empty_answer_is_unparsable_and_no_null():
+    columns = {"y_true": [["a"]] * 4, "out": ['{"labels": ["a"]}'] * 3 + [" "]}
+    assert mlbatch.evaluate(columns, pred="out.labels", unparsable="empty", nulls="skip").metrics["exact_match"] == 0.75
+
+
+@pytest.mark.parametrize("plain_rows", [3, 300])
+def test_json_lines_with_a_list_inside_a_list(tmp_path, plain_rows):
+    answers = [["[a]"]] * plain_rows + [[["[a]"]], [{"n": "[a]"}]]
+    data = write_lines(tmp_path / "a.jsonl", [{"y_true": ["[a]"], "y_pred": answer} for answer in answers])
+    refused(4, "y_pred", data)
+    result = mlbatch.evaluate(data, unparsable="empty")
+    assert (result.metrics["precision_micro"], result.audit["unparsable_rows"]) == (1, 2)
+
+
+def test_the_last_row_is_unknown_in_a_table_with_a_log(tmp_path):
+    import deltalake
+
+    deltalake.write_deltalake(tmp_path, pa.table({"id": IDS, "y_true": TRUE, "y_pred": PRED}))
+    refused(2, "does not keep", tmp_path, input_format="delta", duplicates="last")

@@ -169,3 +169,23 @@ def test_inspect_shows_the_paths_and_a_command_that_runs(tmp_path):
     assert {name: document["metrics"][name] for name in right().expected} == right() and document["intervals"]
     plain = write(tmp_path / "plain", FLAT)
     assert cli_json("inspect", plain)["command"] == f"mlbatch evaluate {plain} --truth y_true --pred y_pred"
+
+
+def test_derived_text_keeps_its_spelling_and_numbers_do_not_wrap(tmp_path):
+    (tmp_path / "a.csv").write_text("code,y_true,y_pred\n401.10,a,a\n401.1,a,b\n")
+    derive = ["x=CASE WHEN code > 5 THEN concat('c', coalesce(code, '')) END", "n=cast(code AS int)"]
+    assert mlbatch.evaluate(tmp_path / "a.csv", derive=derive, by="x,n").slices["x", "n"].rows() == [
+        ("c401.1", 401),
+        ("c401.10", 401),
+    ]
+    narrow = FLAT | {"n": pa.array([100] * len(IDS), pa.uint8())}
+    assert mlbatch.evaluate(narrow, derive="x=n - n * 4", by="x").slices["x"].to_list() == [-300]
+
+
+def test_huge_nested_ids_and_a_field_that_is_text_or_a_list(tmp_path):
+    items = [[{"c": "a"}], [{"c": ["b", "c"]}], [{"c": "a"}, {"c": ["b"]}]]
+    rows = [
+        {"k": {"id": 2**63 + n}, "y_true": list(truth), "o": own}
+        for n, (truth, own) in enumerate(zip(["a", "bc", "ab"], items))
+    ]
+    assert mlbatch.evaluate(write_lines(tmp_path / "a.jsonl", rows), id="k.id", pred="o.c").metrics["exact_match"] == 1

@@ -31,6 +31,10 @@ _ANY_KEY = r'"(?:[^"\\]|\\.)*"\s*:'
 _Schema = dict[str, pl.DataType]
 _Paths = Mapping[str, Sequence[tuple[str, ...]]]
 _WHOLE: _Paths = {}
+_WIDE: dict[pl.DataType, pl.DataType] = {
+    pl.Int128(): pl.String(),
+    pl.List(pl.Int128): pl.List(pl.String),
+}  # Not in Arrow.
 
 
 class Shape(Enum):
@@ -204,15 +208,25 @@ def _with_short_lists(field: pa.Field) -> pa.Field:
 
 
 def _read(block: bytes, schema: _Schema) -> pa.RecordBatch:
-    # Arrow has no integer of 128 bits.
-    wide = {pl.Int128(): pl.String(), pl.List(pl.Int128): pl.List(pl.String)}
-    return as_batch(pl.read_ndjson(block, schema={name: wide.get(kind, kind) for name, kind in schema.items()}))
+    frame = pl.read_ndjson(block, schema=schema)
+    # Among texts, Polars turns a list or an object into one more. As JSON text, the whole cell still tells them apart.
+    if mixed := [column.name for column in frame if _lists_json(column, is_in_list=False)]:
+        frame = frame.with_columns(pl.read_ndjson(block, schema=dict.fromkeys(mixed, pl.String)))
+    return as_batch(frame)
+
+
+def _lists_json(column: pl.Series, *, is_in_list: bool) -> bool:
+    if column.dtype == pl.List:
+        return _lists_json(column.explode(), is_in_list=True)
+    if column.dtype == pl.Struct:
+        return any(_lists_json(column.struct.field(name), is_in_list=is_in_list) for name in column.struct.fields)
+    return is_in_list and column.dtype == pl.String and bool(column.str.contains(r"^[\[{]").any())
 
 
 def _narrowed(kind: pl.DataType, paths: Sequence[tuple[str, ...]]) -> pl.DataType:
     """With only the fields that the paths lead to. One that these lines lack is null, so a later one is noticed."""
     if not all(paths):
-        return _as_map(kind)
+        return _WIDE.get(kind) or _as_map(kind)
     if isinstance(kind, pl.List):
         return pl.List(_narrowed(cast(pl.DataType, kind.inner), [steps[is_place(steps[0]) :] for steps in paths]))
     if not isinstance(kind, pl.Struct):
@@ -227,7 +241,7 @@ def _as_map(kind: pl.DataType) -> pl.DataType:
     """As a struct, an object of label to score would take a column for every label that any row has."""
     if isinstance(kind, pl.Struct) and not any(field.dtype.is_nested() for field in kind.fields):
         return pl.Map(pl.String, pl.Float64 if all(field.dtype.is_numeric() for field in kind.fields) else pl.String)
-    if "Int128" in str(kind) and kind.is_nested() and kind != pl.List(pl.Int128):
+    if "Int128" in str(kind):
         return pl.String()
     return kind
 
