@@ -68,7 +68,9 @@ def _beside_metrics(
     choice: Choice, inference: Inference, settings: Settings, preparation: Preparation
 ) -> list[Statistic]:
     """For the checks, the audit, the list of labels, and telling whether two runs are on the same rows."""
-    statistics: list[Statistic] = [Overlaps(), Repeats()]
+    statistics: list[Statistic] = [Overlaps()]
+    if inference.codebook.respelling is None:  # Labels that become one repeat in a row, which then shows nothing.
+        statistics.append(Repeats())
     if inference.codebook.vocabulary is None:
         statistics.append(SeenLabels())
     if preparation.decision is not None and not settings.sets_threshold and not settings.top_k:

@@ -70,7 +70,7 @@ class CheckInput:
 
     def repeats(self, role: Role) -> list[tuple[int, int, int]]:
         """(entries, distinct labels, rows) for the lists that hold a label more than once."""
-        if Repeats().name not in self.statistics or self.codebook.respelling:  # Respelling makes repeats of its own.
+        if Repeats().name not in self.statistics:
             return []
         return (
             self.statistics[Repeats().name].filter(pl.col("role") == str(role)).select("length", "size", "rows").rows()
