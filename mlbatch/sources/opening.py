@@ -152,8 +152,9 @@ def _other_format(path: str, given: str) -> str | None:
         files = list_files(path).files
         named = format_named_by(files)
         if named is FormatName.JSONL:
-            is_json = any(packed_ending(file) == "json" for file in files)
-            return None if given in (FormatName.JSON, named) else FormatName.JSON if is_json else named
+            if given in (FormatName.JSON, named):
+                return None
+            return FormatName.JSON if any(packed_ending(file) == "json" for file in files) else named
         return None if named == given else named
     return None
 
