@@ -56,6 +56,7 @@ class Reading:
     from_text: bool = False  # Whether the labels are stored as text.
     large_ids: bool = False
     lists_negatives: bool = False  # Whether a row is a map of label to 0 or 1.
+    has_one_length: bool = field(default=False, repr=False)  # Whether most of the sample's lists do, as vectors would.
     # Where the sample's lists resemble multi-hot vectors: why they are not, or "" if they could be read as such.
     vector_fault: str | None = field(default=None, repr=False)
 

@@ -61,7 +61,8 @@ def read_sets(role: Role, column: str, sample: Sample, given: Given) -> Reading:
     as_vectors = replace(reading, layout=Layout.MULTIHOT, width=usual_length(lengths))
     if given.layout is LayoutOption.MULTIHOT or _are_vectors(as_sets, parts, lengths, sample):
         return as_vectors
-    if 2 * np.count_nonzero(lengths == as_vectors.width) > len(lengths) and _mostly_repeat(parts, given):
+    as_sets = replace(as_sets, has_one_length=bool(2 * np.count_nonzero(lengths == as_vectors.width) > len(lengths)))
+    if as_sets.has_one_length and _mostly_repeat(parts, given):
         return replace(as_sets, vector_fault=_first_fault(as_vectors, sample))
     return as_sets
 

@@ -69,7 +69,9 @@ def _beside_metrics(
 ) -> list[Statistic]:
     """For the checks, the audit, the list of labels, and telling whether two runs are on the same rows."""
     statistics: list[Statistic] = [Overlaps()]
-    if inference.codebook.respelling is None:  # Labels that become one repeat in a row, which then shows nothing.
+    # Labels that are respelt as one repeat in many rows, so then repeats are counted only where a check has a doubt.
+    is_in_doubt = any(reading.has_one_length or reading.long for reading in inference.readings.values())
+    if inference.codebook.respelling is None or is_in_doubt:
         statistics.append(Repeats())
     if inference.codebook.vocabulary is None:
         statistics.append(SeenLabels())

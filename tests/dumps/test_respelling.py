@@ -131,3 +131,19 @@ def test_they_are_in_the_caches_key_and_the_conventions(tmp_path):
     for place, step in enumerate(steps[1:], 1):
         mlbatch.evaluate(data, baseline=tmp_path / str(place), **step)
         refused(4, "differ in their conventions", data, baseline=tmp_path / str(place - 1), **step)
+
+
+@pytest.mark.parametrize("step", [{"relabel": "lower(label)"}, {"label_map": {"x": "y"}}])
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda row: ",".join("Yes" if value else "No" for value in row),
+        lambda row: [255 * value for value in row],
+        lambda row: row[:2],
+        lambda row: "".join(map(str, row)),
+    ],
+    ids=["words", "0 and 255", "two places", "bits"],
+)
+def test_vectors_do_not_pass_for_sets_by_being_respelt(step, spell):
+    columns = {name: list(map(spell, as_vectors(rows))) for name, rows in (("y_true", TRUE), ("y_pred", PRED))}
+    refused(4, "--truth-layout", columns, **step)

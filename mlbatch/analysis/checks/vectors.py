@@ -48,7 +48,7 @@ def vectors_read_as_sets(data: CheckInput) -> Iterator[str]:
             continue
         if reading.long:
             yield from _flags_read_as_labels(reading, data)
-        if reading.as_told or reading.long or (data.codebook.respelling and reading.vector_fault is None):
+        if reading.as_told or reading.long:
             continue
         if reading.label_kind is LabelKind.NAMES and data.codebook.vocabulary is not None:
             continue
